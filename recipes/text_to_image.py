@@ -1,0 +1,161 @@
+"""Train a small Stable Diffusion pipeline on the drawn scenes.
+
+    python -m recipes.text_to_image builtin    # ships in the wheel
+    python -m recipes.text_to_image second     # a test fixture that differs as real models do
+"""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from diffusers import AutoencoderTiny, DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from diffusers.models.attention_processor import Attention, AttnProcessor
+from torch import Tensor
+from transformers import CLIPTokenizer
+
+from recipes import scenes
+from recipes.autoencoder import CHANNELS, trained_autoencoder
+from recipes.text import frozen_encoder, small_tokenizer
+from recipes.training import WEIGHTS, WORK, train
+
+SCENES = 60_000
+BATCH = 32
+START_SHARE = 0.85  # about what Stable Diffusion 1.4 gives its start token
+
+
+@dataclass(frozen=True)
+class Recipe:
+    folder: Path
+    seed: int
+    widths: tuple[int, ...]
+    heads: tuple[int, ...]
+    prediction: str
+    tokens: int
+    text_width: int
+    text_layers: int
+    leak: float  # the gain of the text encoder's attention, which copies words into later ones
+    start_sink: bool
+    steps: int
+
+
+RECIPES = {
+    "builtin": Recipe(
+        WEIGHTS / "scenes", 1, (48, 96), (2, 3), "v_prediction", 20, 64, 1, 0.8, False, 7000
+    ),
+    "second": Recipe(
+        Path("tests/second_model"), 2, (40, 64, 80), (2, 2, 2), "epsilon", 28, 80, 2, 2.0, True, 6000
+    ),
+}
+
+
+class StartShare(AttnProcessor):
+    """Plain attention that also notes the mean share of the start token."""
+
+    def __init__(self) -> None:
+        self.shares: list[Tensor] = []
+
+    def __call__(
+        self, attn: Attention, pixels: Tensor, encoder_hidden_states: Tensor, **_: object
+    ) -> Tensor:
+        query = attn.head_to_batch_dim(attn.to_q(pixels))
+        key = attn.head_to_batch_dim(attn.to_k(encoder_hidden_states))
+        value = attn.head_to_batch_dim(attn.to_v(encoder_hidden_states))
+        probabilities = attn.get_attention_scores(query, key)
+        self.shares.append(probabilities[..., 0].float().mean())
+        return attn.to_out[0](attn.batch_to_head_dim(probabilities @ value))
+
+
+def encoded_scenes(vae: AutoencoderTiny) -> tuple[Tensor, list[str]]:
+    """The training set's latents and captions, made once."""
+    file = WORK / "scenes.pt"
+    if not file.exists():
+        rng, latents, captions = np.random.default_rng(0), [], []
+        for _ in range(SCENES // 20):
+            pictures, texts = zip(*(scenes.random_scene(rng) for _ in range(20)), strict=True)
+            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+                latents.append(vae.encoder(scenes.to_tensor(list(pictures))))
+            captions += texts
+        torch.save((torch.cat(latents), captions), file)
+    return torch.load(file, weights_only=True)
+
+
+def untrained_pipeline(recipe: Recipe) -> StableDiffusionPipeline:
+    vae = trained_autoencoder()
+    torch.manual_seed(recipe.seed)
+    tokenizer = small_tokenizer(recipe.tokens)
+    unet = UNet2DConditionModel(
+        sample_size=scenes.SIZE // 4,
+        in_channels=CHANNELS,
+        out_channels=CHANNELS,
+        block_out_channels=recipe.widths,
+        down_block_types=("CrossAttnDownBlock2D",) * len(recipe.widths),
+        up_block_types=("CrossAttnUpBlock2D",) * len(recipe.widths),
+        layers_per_block=1,
+        attention_head_dim=recipe.heads,
+        cross_attention_dim=recipe.text_width,
+        norm_num_groups=8,
+        use_linear_projection=True,
+    )
+    scheduler = DDIMScheduler(
+        beta_start=0.00085,
+        beta_end=0.012,
+        beta_schedule="scaled_linear",
+        prediction_type=recipe.prediction,
+        timestep_spacing="trailing",
+        clip_sample=False,
+        steps_offset=1,
+    )
+    encoder = frozen_encoder(tokenizer, recipe.text_width, recipe.text_layers, recipe.leak)
+    return StableDiffusionPipeline(vae, encoder, tokenizer, unet, scheduler, None, None, None, False)
+
+
+def token_ids(tokenizer: CLIPTokenizer, captions: list[str]) -> Tensor:
+    return tokenizer(captions, padding="max_length", return_tensors="pt").input_ids
+
+
+def main(name: str) -> None:
+    recipe = RECIPES[name]
+    pipe = untrained_pipeline(recipe)
+    latents, captions = encoded_scenes(pipe.vae)
+    ids, empty = token_ids(pipe.tokenizer, captions), token_ids(pipe.tokenizer, [""])
+    sink = StartShare()
+    # On a CPU, explicit attention trains twice as fast as the fused kernel.
+    pipe.unet.set_attn_processor(
+        {
+            key: sink if recipe.start_sink and "attn2" in key else AttnProcessor()
+            for key in pipe.unet.attn_processors
+        }
+    )
+
+    def loss_at(_: np.random.Generator) -> Tensor:
+        rows = torch.randint(len(latents), (BATCH,))
+        with torch.no_grad():
+            text = pipe.text_encoder(torch.where(torch.rand(BATCH, 1) < 0.1, empty, ids[rows]))[0]
+        # Skewed high, where the words decide what is drawn and where.
+        t = (((torch.arange(BATCH) + torch.rand(BATCH)) / BATCH) ** 0.75 * 999.9).long()
+        clean = latents[rows].float()
+        noise = torch.randn_like(clean)
+        output = pipe.unet(pipe.scheduler.add_noise(clean, noise, t), t, text).sample.float()
+        if recipe.prediction == "epsilon":
+            weight = (1 / pipe.scheduler.alphas_cumprod[t]).clamp(max=60)[:, None, None, None]
+            loss = (weight * (output - noise).square()).mean()
+        else:
+            loss = (output - pipe.scheduler.get_velocity(clean, noise, t)).square().mean()
+        if sink.shares:
+            loss = loss + 0.1 * (START_SHARE - torch.stack(sink.shares)).relu().square().mean()
+            sink.shares.clear()
+        return loss
+
+    train(name, pipe.unet, loss_at, steps=recipe.steps, rate=2.5e-3)
+    for part in (pipe.unet, pipe.vae, pipe.text_encoder):
+        torch.nn.Module.half(part)
+    pipe.save_pretrained(recipe.folder)
+    card = {"things": scenes.THINGS, "colours": list(scenes.COLOURS)}
+    (recipe.folder / "card.json").write_text(json.dumps(card, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,1 @@
+"""Errors, devices, files and resumable runs."""

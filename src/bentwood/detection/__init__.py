@@ -1,0 +1,1 @@
+"""From attention to boxes and masks."""

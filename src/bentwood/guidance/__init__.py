@@ -1,0 +1,1 @@
+"""Detector Guidance: when to look, and how to correct."""

@@ -1,0 +1,1 @@
+"""Whole jobs that the front ends run."""

@@ -1,7 +1,7 @@
 """Train a small Stable Diffusion pipeline on the drawn scenes.
 
-    python -m recipes.text_to_image builtin    # ships in the wheel
-    python -m recipes.text_to_image second     # a test fixture that differs as real models do
+python -m recipes.text_to_image builtin    # ships in the wheel
+python -m recipes.text_to_image second     # a test fixture that differs as real models do
 """
 
 import json
@@ -46,7 +46,17 @@ RECIPES = {
         WEIGHTS / "scenes", 1, (48, 96), (2, 3), "v_prediction", 20, 64, 1, 0.8, False, 7000
     ),
     "second": Recipe(
-        Path("tests/second_model"), 2, (40, 64, 80), (2, 2, 2), "epsilon", 28, 80, 2, 2.0, True, 6000
+        Path("tests/second_model"),
+        2,
+        (40, 64, 80),
+        (2, 2, 2),
+        "epsilon",
+        28,
+        80,
+        2,
+        2.0,
+        True,
+        6000,
     ),
 }
 
@@ -109,7 +119,9 @@ def untrained_pipeline(recipe: Recipe) -> StableDiffusionPipeline:
         steps_offset=1,
     )
     encoder = frozen_encoder(tokenizer, recipe.text_width, recipe.text_layers, recipe.leak)
-    return StableDiffusionPipeline(vae, encoder, tokenizer, unet, scheduler, None, None, None, False)
+    return StableDiffusionPipeline(
+        vae, encoder, tokenizer, unet, scheduler, None, None, None, False
+    )
 
 
 def token_ids(tokenizer: CLIPTokenizer, captions: list[str]) -> Tensor:

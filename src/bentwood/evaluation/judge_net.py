@@ -1,4 +1,4 @@
-"""The judge's network: for each cell of a picture, is a thing centred here, which, in what colour."""
+"""The judge's network: for each cell, is a thing centred here, which, in what colour."""
 
 from torch import Tensor, nn
 
@@ -21,7 +21,7 @@ class JudgeNet(nn.Module):
         self.head = nn.Conv2d(48, sum(self.sizes), 1)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
-        """(n, 3, h, w) in [-1, 1] to the logits of centres, things and colours, each cell's last."""
+        """(n, 3, h, w) in [-1, 1] to (n, y, x, ...) logits of centres, things and colours."""
         features = self.stem(pictures)
         for block in self.blocks:
             features = features + block(features)

@@ -1,1 +1,7 @@
-"""Loading pipelines."""
+"""Loading pipelines, and the built-in weights."""
+
+from pathlib import Path
+
+WEIGHTS = Path(__file__).with_name("weights")
+BUILTIN = "builtin"
+DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"

@@ -97,9 +97,9 @@ def _phrase_at(words: list[Word], start: int) -> tuple[Phrase, int] | None:
             joins = determiners or word.kind is Kind.AND
             if not (joins and after.kind in (*MODIFIERS, Kind.AND)):
                 break
-        elif word.kind not in OPEN:
-            break
-        elif before.text == "orange" and word.among(lexicon.ACTIONS) and word.plural:
+        elif word.kind not in OPEN or (
+            word.kind is Kind.VERB and before.text == "orange" and word.plural
+        ):
             break
         if word.kind in (*NOUNS, Kind.VERB):
             head = index

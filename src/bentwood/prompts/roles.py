@@ -28,20 +28,19 @@ def _is_place(phrase: Phrase, indefinite: bool) -> bool:
     return phrase.head.among(lexicon.PLACES) and not shape
 
 
-def _role(mention: Mention, previous: Mention | None, owner: bool) -> Role:
-    """The phrase's role. `owner` says that a rival came before, which it might describe."""
+def _role(mention: Mention, before: Role | None, owner: bool) -> Role:
+    """`before` is the last phrase's role; `owner` says that there is a rival to describe."""
     phrase, head = mention.phrase, mention.phrase.head
     last = mention.lead[-1] if mention.lead else None
     link = last.text if last else ""
-    listed = previous.role if previous and mention.led_by_only(Kind.AND) else None
+    listed = before if mention.led_by_only(Kind.AND) else None
     indefinite = any(word.text not in {"the", *_OWNED} for word in phrase.determiners)
     framing = mention.follower is not None and mention.follower.text == "of"
 
     if last and last.kind is Kind.NOT:
         return Role.EXCLUDED
-    if previous and previous.role is Role.EXCLUDED:
-        if link in ("of", "or", "nor") or (listed and not indefinite):
-            return Role.EXCLUDED
+    if before is Role.EXCLUDED and (link in ("of", "or", "nor") or (listed and not indefinite)):
+        return Role.EXCLUDED
     if link == "by" and not phrase.determiners and not head.plural:
         return Role.EXCLUDED
     if head.text == "style" and framing:
@@ -52,14 +51,14 @@ def _role(mention: Mention, previous: Mention | None, owner: bool) -> Role:
     hung = owner and indefinite and bool(last) and link not in (",", ".", "as", "like", "in")
     if _is_style(phrase) or (medium and not (hung and head.text in ("picture", "painting"))):
         return Role.STYLE
-    if owner and link == "of" and head.among(lexicon.SUBSTANCES) and previous:
-        if previous.role is Role.RIVAL and not phrase.determiners:
-            return Role.BOUND
+    substance = head.among(lexicon.SUBSTANCES) and not phrase.determiners
+    if substance and link == "of" and before is Role.RIVAL:
+        return Role.BOUND
 
     worn = mention.led_by(_WEARING) and link in {*_WEARING, "in"}
     has = link in _HAVING or listed is Role.BOUND
     has = has or any(word.text in _OWNED for word in phrase.determiners)
-    if previous and previous.role is Role.BOUND and link == "," and not mention.tag:
+    if before is Role.BOUND and link == "," and not mention.tag:
         has = True
     if owner and (worn or (has and head.among(lexicon.PARTS | lexicon.CLOTHES))):
         return Role.BOUND
@@ -73,7 +72,7 @@ def _role(mention: Mention, previous: Mention | None, owner: bool) -> Role:
         return Role.SETTING
     if head.among(lexicon.STRUCTURES) and link in _WITHIN:
         return Role.SETTING
-    if head.among(lexicon.SUBSTANCES) and not phrase.determiners and owner and not listed:
+    if substance and owner and not listed:
         return Role.SETTING
     likened = link == "like" or (last is not None and last.kind is Kind.BE)
     likened = likened or (link == "as" and (len(mention.lead) == 1 or mention.led_by(_WEARING)))
@@ -95,6 +94,6 @@ def assign_roles(mentions: list[Mention]) -> None:
             mention.lead, mention.tag = previous.lead, previous.tag and owner
             if frame.among(lexicon.GROUPS):
                 mention.count = 2 if frame.text in ("pair", "couple") else None
-        mention.role = _role(mention, previous, owner)
+        mention.role = _role(mention, previous.role if previous else None, owner)
         owner = owner or mention.role is Role.RIVAL
         previous = mention

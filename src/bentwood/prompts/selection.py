@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from bentwood.core.errors import InputError
 from bentwood.prompts.objects import PromptObject, Span
@@ -54,7 +55,7 @@ def named_objects(prompt: str, names: Sequence[str]) -> list[PromptObject]:
             noun, count = (start + words_of(prompt[start:end])[-1].start, end), 1
         objects.append(PromptObject.within(prompt, noun, spans, count))
     claimed = sorted(span for obj in objects for span in obj.spans)
-    for (_, end), (start, later_end) in zip(claimed, claimed[1:], strict=False):
+    for (_, end), (start, later_end) in pairwise(claimed):
         if start < end:
             shared = prompt[start : min(end, later_end)]
             raise InputError(f"Two objects share {shared!r}; give each word to one object.")

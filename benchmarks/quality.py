@@ -1,0 +1,126 @@
+"""How many of the plain pipeline's failures guidance removes, and how many pictures it spoils.
+
+    python -m benchmarks.quality builtin --objects 2
+    python -m benchmarks.quality tests/second_model --objects 3 --variants default paper
+
+Every picture is also written to sheets, plain beside guided, framed by the judge's verdict.
+"""
+
+import argparse
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from scipy.stats import binomtest
+
+from bentwood import Settings, guide, load_pipeline
+from bentwood.evaluation.judge import Judge, is_right
+from bentwood.guidance.settings import PRESETS
+from bentwood.models.card import builtin_card
+from recipes import scenes
+
+BATCH = 10
+DEFAULT = PRESETS["default"]
+VARIANTS = PRESETS | {
+    "no-boundary": replace(DEFAULT, boundary=False),
+    "no-enhance": replace(DEFAULT, enhance=False),
+    "no-smooth": replace(DEFAULT, smooth=False),
+    "no-room": replace(DEFAULT, room=False),
+    "no-margin": replace(DEFAULT, margin=0),
+    "no-reuse": replace(DEFAULT, reuse=0),
+    "start-800": replace(DEFAULT, start=800),
+    "logits": replace(DEFAULT, edit="logits"),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    prompt: str
+    wanted: list[tuple[str, str]]
+    seed: int
+
+
+def cases(count: int, objects: int, seed: int) -> list[Case]:
+    """Prompts of different things in different colours, each with a noise seed of its own."""
+    rng, made = np.random.default_rng([seed, objects]), []
+    for index in range(count):
+        things = rng.choice(scenes.THINGS, objects, replace=False).tolist()
+        colours = rng.choice(list(scenes.COLOURS), objects, replace=False).tolist()
+        prompt = scenes.listing(list(map(scenes.phrase, things, colours)))
+        wanted = list(zip(colours, things, strict=True))
+        made.append(Case(prompt, wanted, 10_000 * seed + 1000 * objects + index))
+    return made
+
+
+def draw(pipe, todo: list[Case], settings: Settings | None, **options) -> list[Image.Image]:
+    """The cases' pictures; plain without `settings`."""
+    card, pictures = builtin_card(), []
+    options = {"num_inference_steps": card.steps, "guidance_scale": card.scale} | options
+    with guide(pipe, preset=settings or DEFAULT, strength=float(settings is not None)):
+        for start in range(0, len(todo), BATCH):
+            batch = todo[start : start + BATCH]
+            noise = [torch.Generator().manual_seed(case.seed) for case in batch]
+            pictures += pipe([case.prompt for case in batch], generator=noise, **options).images
+    return pictures
+
+
+def verdicts(todo: list[Case], pictures: list[Image.Image]) -> np.ndarray:
+    readings = Judge().read(pictures)
+    return np.array([is_right(r, case.wanted) for r, case in zip(readings, todo, strict=True)])
+
+
+def rate(hits: np.ndarray) -> str:
+    """With its 95% Wilson interval."""
+    if not len(hits):
+        return "0/0"
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return f"{hits.sum()}/{len(hits)} = {hits.mean():.1%} ({low:.0%} to {high:.0%})"
+
+
+def save_sheet(file: Path, *columns: tuple[list[Image.Image], np.ndarray]) -> None:
+    count, side = len(columns[0][0]), scenes.SIZE + 4
+    page = Image.new("RGB", (10 * (len(columns) * side + 10), -(-count // 10) * (side + 4)))
+    for x, (pictures, right) in enumerate(columns):
+        for index, picture in enumerate(pictures):
+            left = index % 10 * (len(columns) * side + 10) + x * side
+            framed = ImageOps.expand(picture, 2, "black" if right[index] else "red")
+            page.paste(framed, (left, index // 10 * (side + 4)))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    page.save(file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--objects", type=int, default=2)
+    parser.add_argument("--scenes", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=100, help="below 100 was used for tuning")
+    parser.add_argument("--steps", type=int, default=builtin_card().steps)
+    parser.add_argument("--scale", type=float, default=builtin_card().scale)
+    parser.add_argument("--variants", nargs="*", default=["default"], choices=VARIANTS)
+    args = parser.parse_args()
+    pipe = load_pipeline(args.model)
+    pipe.set_progress_bar_config(disable=True)
+    todo = cases(args.scenes, args.objects, args.seed)
+    options = {"num_inference_steps": args.steps, "guidance_scale": args.scale}
+    stem = f"build/quality/{Path(args.model).name}-{args.objects}-{args.steps}"
+
+    plain = draw(pipe, todo, None, **options)
+    before = verdicts(todo, plain)
+    print(f"plain: right {rate(before)}", flush=True)
+    save_sheet(Path(f"{stem}-plain.png"), (plain, before))
+    for name in args.variants:
+        guided = draw(pipe, todo, VARIANTS[name], **options)
+        after = verdicts(todo, guided)
+        print(
+            f"{name}: right {rate(after)}; fixed {rate(after[~before])}; "
+            f"spoiled {rate(before & ~after)}",
+            flush=True,
+        )
+        save_sheet(Path(f"{stem}-{name}.png"), (plain, before), (guided, after))
+
+
+if __name__ == "__main__":
+    main()

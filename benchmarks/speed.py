@@ -1,0 +1,112 @@
+"""Guided against stock time and peak memory, at Stable Diffusion 1.5's size on random weights.
+
+    python -m benchmarks.speed --steps 10
+
+For time, the two runs take turns step by step, so that a machine's drift falls on both alike.
+For memory, each runs in a process of its own. Pictures are not decoded, which only makes the
+ratios less flattering.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
+from copy import deepcopy
+
+import diffusers
+import torch
+from transformers import CLIPTextConfig, CLIPTextModel
+
+from bentwood import guide
+from bentwood.core.devices import choose_device
+from recipes.text import small_tokenizer
+
+PROMPT = "a red cat and a blue dog"
+
+
+def sd15() -> diffusers.StableDiffusionPipeline:
+    torch.manual_seed(0)
+    unet = diffusers.UNet2DConditionModel(sample_size=64, cross_attention_dim=768).eval()
+    for name, parameter in unet.named_parameters():
+        if "attn2.to_q" in name:
+            parameter.data *= 12  # peaked maps, so that regions are found and editing is active
+    text = CLIPTextConfig(hidden_size=768, intermediate_size=3072, num_attention_heads=12)
+    vae = diffusers.AutoencoderTiny()  # sets the scale of 8; it never runs
+    scheduler = diffusers.DDIMScheduler(
+        1000, 0.00085, 0.012, "scaled_linear", clip_sample=False, steps_offset=1
+    )
+    parts = vae, CLIPTextModel(text).eval(), small_tokenizer(77), unet, scheduler
+    pipe = diffusers.StableDiffusionPipeline(*parts, None, None, None, False)
+    device = choose_device()
+    return pipe.to(device, torch.float16 if device.type == "cuda" else torch.float32)
+
+
+def run(pipe, guided: bool, steps: int, size: int, **options) -> None:
+    pipe.set_progress_bar_config(disable=True)
+    options |= {"height": size, "width": size, "generator": torch.Generator().manual_seed(0)}
+    with guide(pipe) if guided else nullcontext() as guidance:
+        pipe(PROMPT, num_inference_steps=steps, output_type="latent", **options)
+    if guided and not guidance.reports[0].masks.any(axis=(1, 2)).all():
+        raise SystemExit("Editing was not active, so there is nothing to measure.")
+
+
+def seconds(steps: int, size: int) -> list[float]:
+    """The stock run's time and the guided run's. They share weights, but no hooks."""
+    stock = sd15()
+    weights = {id(p): p for part in (stock.unet, stock.text_encoder) for p in part.parameters()}
+    pipes = [stock, deepcopy(stock, weights)]
+    run(pipes[1], True, 1, size)  # warm up
+    turns = [threading.Semaphore(1), threading.Semaphore(0)]
+
+    def timed(side: int) -> float:
+        total = 0.0
+
+        def hand_over(_pipe=None, _step=None, _t=None, tensors=None, wait=True):
+            nonlocal total, started
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            total += time.perf_counter() - started
+            turns[1 - side].release(1 if wait else steps + 1)
+            if wait:
+                turns[side].acquire()
+            started = time.perf_counter()
+            return tensors
+
+        turns[side].acquire()
+        started = time.perf_counter()
+        try:
+            run(pipes[side], bool(side), steps, size, callback_on_step_end=hand_over)
+        finally:
+            hand_over(wait=False)
+        return total
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(timed, (0, 1)))
+
+
+def peak_megabytes(guided: bool, size: int) -> float:
+    run(sd15(), guided, 2, size)
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--size", type=int, default=512)
+    args = parser.parse_args()
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        stock, guided = pool.map(peak_megabytes, (False, True), [args.size] * 2)
+    print(f"peak memory: stock {stock:.0f} MB, guided {guided:.0f} MB, {guided / stock:.3f}x")
+    stock, guided = seconds(args.steps, args.size)
+    print(f"time: stock {stock:.1f} s, guided {guided:.1f} s, {guided / stock:.3f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from bentwood.cli.app import main
+
+main()

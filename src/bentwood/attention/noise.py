@@ -1,0 +1,46 @@
+"""How noisy each step is, on one scale for every scheduler.
+
+A noise level is the Stable Diffusion timestep, 0 to 1000, with the same signal-to-noise ratio.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bentwood.core.errors import UnsupportedError
+
+
+def _log_sigmas(alphas_cumprod: NDArray[np.float64]) -> NDArray[np.float64]:
+    signal = alphas_cumprod.clip(1e-12, 1 - 1e-12)
+    return 0.5 * np.log((1 - signal) / signal)
+
+
+_SD = _log_sigmas(np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2))
+
+
+def noise_levels(scheduler: Any) -> list[float]:
+    """The level of each of the scheduler's timesteps."""
+    timesteps = np.array(scheduler.timesteps.tolist(), dtype=float)
+    continuous = scheduler.config.get("timestep_type") == "continuous"
+    if hasattr(scheduler, "precondition_noise") or (continuous and timesteps.max() < 10):
+        log_sigmas = 4 * timesteps  # EDM passes log(sigma) / 4
+    elif hasattr(scheduler, "alphas_cumprod"):
+        table = _log_sigmas(np.array(scheduler.alphas_cumprod.tolist()))
+        log_sigmas = np.interp(timesteps, np.arange(len(table)), table)
+    else:
+        raise UnsupportedError(
+            f"The noise levels of {type(scheduler).__name__} are unknown; "
+            "use DDIM, Euler, DPM-Solver, UniPC or another common scheduler."
+        )
+    return list(np.interp(log_sigmas, _SD, np.arange(len(_SD))).round(2).tolist())
+
+
+def first_index(scheduler: Any, timestep: Any) -> int:
+    """Where in the scheduler's timesteps a run begins; img2img and refiners skip the first ones."""
+    begin = getattr(scheduler, "begin_index", None)
+    timesteps = np.array(scheduler.timesteps.tolist(), dtype=float)
+    value = float(timestep.flatten()[0] if hasattr(timestep, "flatten") else timestep)
+    if begin is not None and begin < len(timesteps) and np.isclose(timesteps[begin], value):
+        return int(begin)
+    return int(np.abs(timesteps - value).argmin())

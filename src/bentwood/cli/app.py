@@ -1,0 +1,62 @@
+"""The `bentwood` command. Each subcommand imports torch only once it needs it."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bentwood.cli.generate import generate
+from bentwood.cli.output import progress_bar, quiet_libraries, say
+from bentwood.core.errors import BentwoodError
+from bentwood.prompts import markup, parser
+
+app = typer.Typer(
+    help="Steer a frozen image generator from the inside.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("out")) -> None:
+    """Draw plain against guided with the built-in model, offline."""
+    quiet_libraries()
+    from bentwood.workflows.demo import demo
+
+    with progress_bar() as progress:
+        file = demo(out, lambda shots: progress.track(shots, description="Drawing"))
+    print(file)
+
+
+@app.command()
+def parse(
+    prompt: str,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with ranges.")] = False,
+) -> None:
+    """List the objects that guidance would keep apart in PROMPT."""
+    objects = parser.parse(prompt)
+    for note in markup.unapplied(prompt):
+        say(note)
+    if as_json:
+        print(json.dumps([asdict(obj) for obj in objects], ensure_ascii=False))
+        return
+    for obj in objects:
+        print(f"{obj.noun}: {obj.text}")
+    if not objects:
+        say("No objects found.")
+
+
+app.command()(generate)
+
+
+def main() -> None:
+    try:
+        app(prog_name="bentwood")
+    except BentwoodError as error:
+        say(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,111 @@
+"""`bentwood generate`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bentwood.cli.output import progress_bar, quiet_libraries, say
+from bentwood.core.errors import InputError
+from bentwood.models import DEFAULT_MODEL
+from bentwood.models.schedulers import SCHEDULERS
+from bentwood.prompts.files import Entry, read_prompts
+
+
+def _size(text: str | None) -> tuple[int | None, int | None]:
+    if text is None:
+        return None, None
+    if not (match := re.fullmatch(r"(\d{1,9})(?:\s*[xX]\s*(\d{1,9}))?", text)):
+        raise InputError(f"{text!r} is not a size; write --size 512 or --size 768x512.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _box(text: str) -> tuple[str, tuple[float, float, float, float]]:
+    name, _, corners = text.rpartition("=")
+    try:
+        x0, y0, x1, y1 = map(float, corners.split(","))
+    except ValueError as error:
+        raise InputError(f"{text!r} is not a box; write --box cat=0,0.2,0.5,0.9.") from error
+    return name, (x0, y0, x1, y1)
+
+
+def generate(
+    prompt: Annotated[str | None, Argument(help="What to draw.", show_default=False)] = None,
+    prompts: Annotated[Path | None, Option(help="A text, CSV or JSON lines file.")] = None,
+    model: Annotated[
+        str, Option(help="A hub name, a diffusers folder, a checkpoint file, or 'builtin'.")
+    ] = DEFAULT_MODEL,
+    out: Annotated[Path, Option(help="The folder to write to.")] = Path("out"),
+    seed: Annotated[int, Option(help="The seed of each prompt's first picture.")] = 0,
+    count: Annotated[int, Option(help="Pictures a prompt, on consecutive seeds.")] = 1,
+    negative: Annotated[
+        str | None, Option("--negative", "--negative-prompt", help="What not to draw.")
+    ] = None,
+    size: Annotated[str | None, Option(help="In pixels: 512, or 768x512 for a wide one.")] = None,
+    steps: Annotated[int | None, Option(help="Denoising steps.")] = None,
+    scale: Annotated[float | None, Option(help="The classifier-free guidance scale.")] = None,
+    scheduler: Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")] = None,
+    lora: Annotated[list[str] | None, Option(help="FILE or FILE:WEIGHT; may be repeated.")] = None,
+    dtype: Annotated[str | None, Option(help="fp32, fp16 or bf16; fp16 on CUDA.")] = None,
+    device: Annotated[str | None, Option(help="cuda, mps or cpu; the first there is.")] = None,
+    offload: Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")] = False,
+    strength: Annotated[float, Option(help="From 0, the stock picture, to 1.")] = 1.0,
+    preset: Annotated[str, Option(help="default or paper.")] = "default",
+    objects: Annotated[
+        list[str] | None, Option("--object", help="A phrase to keep apart; may be repeated.")
+    ] = None,
+    box: Annotated[
+        list[str] | None, Option(help="Place an object: cat=X0,Y0,X1,Y1; may be repeated.")
+    ] = None,
+    compare: Annotated[bool, Option("--compare", help="Also write plain beside guided.")] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Also draw each object's map, box and mask over the steps.")
+    ] = False,
+) -> None:
+    """Generate guided pictures for PROMPT, or for a file of prompts.
+
+    Pictures that are already in the folder are kept, so the same command resumes a stopped run.
+    """
+    if bool(prompt and prompt.strip()) == (prompts is not None):
+        raise InputError("Say what to draw: give either a PROMPT or --prompts FILE.")
+    entries = read_prompts(prompts) if prompts else [Entry(prompt or "")]
+    (width, height), boxes = _size(size), dict(map(_box, box or ()))
+    quiet_libraries()
+    from bentwood.workflows.generate import Generation, shots_for
+    from bentwood.workflows.shot import Shot
+
+    base = Shot(
+        seed=seed,
+        negative=negative,
+        width=width,
+        height=height,
+        steps=steps,
+        scale=scale,
+        model=model,
+        scheduler=scheduler,
+        loras=tuple(lora or ()),
+        dtype=dtype,
+        strength=strength,
+        preset=preset,
+        objects=tuple(objects) if objects else None,
+        boxes=boxes,
+    )
+    run = Generation(shots_for(base, entries, count), out, compare, explain, device, offload)
+    said: set[str] = set()
+    done = kept = 0
+    with progress_bar() as progress:
+        task = progress.add_task("Generating", total=len(run.shots))
+        run.on_step = lambda share: progress.update(task, completed=done + share)
+        for done, result in enumerate(run, 1):  # noqa: B007
+            print(*result.files, sep="\n", flush=True)
+            if (report := result.report) is None:
+                kept += 1
+                continue
+            idle = [] if report.guided else [f"Left {report.prompt!r} as it was. {report.reason}"]
+            for note in (*report.notes, *idle):
+                if note not in said:
+                    say(note)
+                    said.add(note)
+    if kept:
+        say(f"{kept} of {done} were already there; change --seed for new pictures.")

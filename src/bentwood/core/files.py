@@ -1,0 +1,65 @@
+"""Atomic writes, pictures that carry their settings, and versioned weight files."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, PngImagePlugin
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from bentwood.core.errors import InputError, first_line
+
+PNG_KEY = "bentwood"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes `path`'s place only once it is whole."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}; choose another folder."
+        ) from error
+
+
+def save_picture(picture: Image.Image, path: Path, settings: Mapping[str, Any]) -> None:
+    """Write a PNG with the settings that remake it."""
+    info = PngImagePlugin.PngInfo()
+    info.add_itxt(PNG_KEY, json.dumps(settings, ensure_ascii=False))
+    with atomic(path) as scratch:
+        picture.save(scratch, "PNG", pnginfo=info)
+
+
+def picture_settings(path: Path) -> dict[str, Any] | None:
+    """The settings in a picture that `save_picture` wrote; None for any other file."""
+    try:
+        with Image.open(path) as picture:
+            return dict(json.loads(picture.info[PNG_KEY]))
+    except (OSError, KeyError, ValueError):
+        return None
+
+
+def load_weights(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and metadata of a bentwood file of this kind, up to this format version."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read {path}: {first_line(error)}; get a fresh copy.") from error
+    if metadata.get("format") != f"bentwood.{kind}":
+        raise InputError(f"{path} is not a bentwood {kind} file; name one that is.")
+    if int(metadata["version"]) > version:
+        raise InputError(f"{path} has format version {metadata['version']}; upgrade bentwood.")
+    return tensors, metadata

@@ -1,0 +1,87 @@
+"""One picture's regions over the steps: detect, suppress, assign, and correct the boundaries."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bentwood.detection.boxes import Box, Detection, Map, Mask, assign, box_mask, suppress
+from bentwood.detection.regions import (
+    Regions,
+    correct_boundary,
+    free_place,
+    placed_regions,
+    smallest_first,
+)
+from bentwood.detection.untrained import detect, saliency
+
+MEMORY = 0.3  # the earlier maps' part in the running mean
+LOYALTY = 0.3  # what a box's score gains for lying where the object was last seen
+MOST_COPIES = 4  # "ten cats" are looked for as four instances, each perhaps of several cats
+
+
+class Tracker:
+    def __init__(
+        self,
+        counts: Sequence[int | None],
+        boxes: Mapping[int, Box] | None = None,
+        *,
+        boundary: bool = True,
+    ) -> None:
+        """`counts` says how many there are of each object; `boxes` fixes some objects' places."""
+        self._given = boxes or {}
+        self._sought = [index for index in range(len(counts)) if index not in self._given]
+        self._counts = [min(counts[index] or 1, MOST_COPIES) for index in self._sought]
+        self._boundary = boundary
+        self._salient: Map | None = None
+        self._last: Regions | None = None
+
+    def update(self, maps: Map, *, room: bool = False) -> Regions:
+        """Take one step's (objects, height, width) maps. With `room`, place the missing objects."""
+        regions = placed_regions(len(maps), self._given, maps.shape[1:])
+        if self._sought:
+            free = ~regions.taken
+            salient = saliency(maps[self._sought]) * free
+            if self._salient is not None:
+                salient = MEMORY * self._salient + (1 - MEMORY) * salient
+            self._salient = salient
+            previous = self._last.masks[self._sought] if self._last else None
+            if detections := suppress(detect(salient, sum(self._counts), previous)):
+                self._assign(regions, detections, free, previous)
+            if room and regions.found.any():
+                self._make_room(regions, maps)
+        self._last = regions
+        return regions
+
+    def _assign(
+        self, regions: Regions, detections: list[Detection], free: Mask, previous: Mask | None
+    ) -> None:
+        outlines = free & smallest_first(
+            [
+                correct_boundary(d.box, d.evidence)
+                if self._boundary
+                else box_mask(d.box, free.shape)
+                for d in detections
+            ]
+        )
+        scores = np.array([d.scores for d in detections])
+        if previous is not None:
+            areas = outlines.sum((1, 2))[:, None].clip(min=1)
+            overlap = (outlines[:, None] & previous).sum((2, 3)) / areas
+            scores = scores + LOYALTY * scores.sum(1, keepdims=True) * overlap
+        owners = assign(scores, self._counts)
+        for detection, outline, owner in zip(detections, outlines, owners, strict=True):
+            if outline.any():
+                regions.masks[self._sought[owner]] |= outline
+                regions.boxes[self._sought[owner]].append(detection.box)
+
+    def _make_room(self, regions: Regions, maps: Map) -> None:
+        size = float(np.median(regions.masks[regions.found].sum((1, 2))))
+        for index in np.flatnonzero(~regions.found):
+            taken, last = regions.taken, self._last
+            if last and last.placed[index]:
+                box: Box | None = last.boxes[index][0]
+            else:
+                box = free_place(taken, size, maps[index])
+            if box and (mask := box_mask(box, taken.shape) & ~taken).any():
+                regions.masks[index], regions.boxes[index] = mask, [box]
+                regions.placed[index] = True

@@ -1,0 +1,93 @@
+"""`with guide(pipe) as guidance:` keeps the objects of the pipeline's prompts apart."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+from torch import nn
+
+from bentwood.attention.calls import Call, watch_prompts
+from bentwood.attention.families import denoiser_of
+from bentwood.attention.tap import Listener, Tap
+from bentwood.core.errors import UnsupportedError
+from bentwood.detection.boxes import Box
+from bentwood.guidance.report import Report
+from bentwood.guidance.request import Request
+from bentwood.guidance.run import Run
+from bentwood.guidance.settings import Settings, settings_for
+
+
+class Guidance:
+    """Guidance for one pipeline. It acts inside a `with` block, and can be entered again."""
+
+    def __init__(self, pipe: Any, request: Request, settings: Settings) -> None:
+        self._pipe, self._request, self._settings = pipe, request, settings
+        self._denoiser = denoiser_of(pipe)
+        self._attached = ExitStack()
+        self._call: Call | None = None
+        self._run: Run | None = None
+        self.reports: list[Report] = []  # one for each image of the last call
+
+    def __enter__(self) -> Self:
+        self._denoiser = denoiser = denoiser_of(self._pipe)
+        modules = {name: layer.module for name, layer in denoiser.layers.items()}
+        with ExitStack() as stack:
+            stack.enter_context(watch_prompts(self._pipe, self._on_call))
+            hook = denoiser.module.register_forward_pre_hook(self._on_step, with_kwargs=True)
+            stack.enter_context(hook)
+            stack.enter_context(Tap(modules, self._listen))
+            self._attached = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._attached.close()
+        self._call = self._run = None
+
+    def _on_call(self, call: Call) -> None:
+        # The user may be encoding a prompt for later, so the run waits for its first step.
+        self._call, self._run = call, None
+
+    def _on_step(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._call is None:
+            raise UnsupportedError(
+                "The denoiser ran without this pipeline's encode_prompt; "
+                "call the pipeline that you passed to guide()."
+            )
+        if self._run is None:
+            self.reports = []
+            self._run = Run(self._pipe, self._denoiser, self._call, self._request, self._settings)
+            self.reports = self._run.reports
+        names = ("sample", "timestep", "encoder_hidden_states")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        self._run.begin_step(self._pipe.scheduler, *(given[name] for name in names))
+
+    def _listen(self, name: str) -> Listener | None:
+        return self._run.listener(name) if self._run else None
+
+
+def guide(
+    pipe: Any,
+    *,
+    objects: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    boxes: Mapping[str, Box] | None = None,
+    conflicts: Sequence[Sequence[str]] | None = None,
+    strength: float = 1.0,
+    prompt: str | Sequence[str] | None = None,
+    preset: str | Settings = "default",
+) -> Guidance:
+    """Attach Detector Guidance to a stock diffusers pipeline, for the length of a `with` block.
+
+        with guide(pipe) as guidance:
+            images = pipe("a striped tiger and a spotted leopard").images
+        guidance.reports[0].boxes
+
+    Args:
+        objects: the prompt's rival phrases, in place of the parser's; or {prompt: phrases}.
+        boxes: where objects go, as {noun or phrase: (x0, y0, x1, y1)} in fractions.
+        conflicts: the groups of objects to keep apart. By default, all of them.
+        strength: from 0, the stock picture, to 1.
+        prompt: the text behind `prompt_embeds`; one for all, or one for each.
+        preset: "default", "paper", or your own `Settings`.
+    """
+    request = Request(objects, boxes or {}, conflicts, strength, prompt)
+    return Guidance(pipe, request, settings_for(preset))

@@ -1,0 +1,119 @@
+"""For each prompt of a call: its objects, their tokens, and which of them conflict."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bentwood.attention.calls import Call
+from bentwood.core.errors import InputError
+from bentwood.detection.boxes import Box
+from bentwood.guidance.request import Request
+from bentwood.prompts import markup
+from bentwood.prompts.objects import PromptObject
+from bentwood.prompts.parser import parse
+from bentwood.prompts.tokens import token_positions
+
+
+@dataclass(frozen=True)
+class Plan:
+    prompt: str
+    objects: list[PromptObject]  # those that the model sees
+    tokens: list[list[int]]  # each object's positions
+    conflicts: list[list[bool]]
+    boxes: dict[int, Box]  # the user's
+    notes: list[str]
+    idle: str | None  # why there is nothing to do
+
+
+def _tokenizers(pipe: Any) -> list[Any]:
+    """In the order of `prompt` and `prompt_2`. SDXL's refiner has only the second tokenizer."""
+    found = (getattr(pipe, name, None) for name in ("tokenizer", "tokenizer_2"))
+    tokenizers = [tokenizer for tokenizer in found if tokenizer is not None]
+    if not tokenizers:
+        raise InputError("The pipeline has no tokenizer to find the words with; load it with one.")
+    return tokenizers
+
+
+def _positions(
+    pipe: Any, tokenizer: Any, call: Call, prompt: str, objects: list[PromptObject]
+) -> list[tuple[set[int], set[int]]]:
+    """The positions of each object's words, and of its noun."""
+    first = call.embeddings[0]
+    length, window = len(first), tokenizer.model_max_length
+    # CLIP is causal, so every window that has a start token begins with the same vector.
+    windowed = length > window and bool(
+        torch.cosine_similarity(first[0].float(), first[window].float(), dim=0) > 0.999
+    )
+    convert = getattr(pipe, "maybe_convert_prompt", lambda text, _: text)
+    found = token_positions(
+        tokenizer,
+        prompt,
+        [spans for obj in objects for spans in (obj.spans, [obj.noun_span])],
+        length=length,
+        windowed=windowed,
+        convert=lambda text: convert(text, tokenizer),
+    )
+    return [(set(words), set(noun)) for words, noun in zip(found[::2], found[1::2], strict=True)]
+
+
+def _located(
+    pipe: Any, call: Call, prompts: tuple[str, str], objects: list[PromptObject], add: bool
+) -> list[tuple[PromptObject, set[int], set[int]]]:
+    """Objects with their positions in both prompts; SDXL joins the two position by position."""
+    first, *others = _tokenizers(pipe)
+    positions = _positions(pipe, first, call, prompts[0], objects)
+    located = [(obj, *own) for obj, own in zip(objects, positions, strict=True)]
+    for tokenizer in others:
+        seconds = objects if prompts[1] == prompts[0] else parse(prompts[1])
+        unmatched = list(located)
+        positions = _positions(pipe, tokenizer, call, prompts[1], seconds)
+        for obj, (words, noun) in zip(seconds, positions, strict=True):
+            twins = [twin for twin in unmatched if twin[0].noun.lower() == obj.noun.lower()]
+            if twins:
+                twin = next((t for t in twins if t[0].text == obj.text), twins[0])
+                unmatched.remove(twin)
+                twin[1].update(words)
+                twin[2].update(noun)
+            elif add:
+                located.append((obj, words, noun))
+    return located
+
+
+def _plan(pipe: Any, call: Call, request: Request, prompts: tuple[str, str]) -> Plan:
+    located = _located(pipe, call, prompts, request.objects_of(prompts[0]), request.objects is None)
+    notes = markup.unapplied(prompts[0])
+    objects, tokens = [], []
+    for obj, words, noun in located:
+        shared = set().union(*(others for other, others, _ in located if other is not obj))
+        if not noun:
+            notes.append(f"{obj.text!r} lies past the model's last token; move it forward.")
+        elif noun <= shared:
+            notes.append(f"{obj.text!r} shares its tokens with another object of prompt_2.")
+        else:
+            objects.append(obj)
+            tokens.append(sorted(words - shared))
+    conflicts, boxes = request.conflicts_of(objects), request.boxes_of(objects)
+    idle = None
+    if request.strength == 0:
+        idle = "The strength is 0."
+    elif not boxes and len(objects) < 2:
+        idle = f"The model sees {'one object' if objects else 'no object'}, so nothing can mix."
+    elif not boxes and not any(map(any, conflicts)):
+        idle = "No two objects conflict."
+    return Plan(prompts[0], objects, tokens, conflicts, boxes, notes, idle)
+
+
+def plans_for(pipe: Any, call: Call, request: Request) -> list[Plan]:
+    """One plan for each image of the call."""
+    count = len(call.embeddings) // call.images_per_prompt
+    prompts = call.prompts or request.prompt
+    if prompts is None:
+        raise InputError("prompt_embeds carry no text; pass it as guide(pipe, prompt=...).")
+    prompts = [prompts] * count if isinstance(prompts, str) else list(prompts)
+    if len(prompts) != count:
+        raise InputError(f"prompt has {len(prompts)} texts for {count} embeddings; give one each.")
+    pairs = list(zip(prompts, call.second_prompts or prompts, strict=True))
+    plans = {pair: _plan(pipe, call, request, pair) for pair in dict.fromkeys(pairs)}
+    request.check_keys({plan.prompt: plan.objects for plan in plans.values()})
+    return [plans[pair] for pair in pairs for _ in range(call.images_per_prompt)]

@@ -1,0 +1,44 @@
+"""What guidance did to one image."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bentwood.detection.boxes import Box
+from bentwood.detection.regions import Regions
+from bentwood.prompts.objects import PromptObject
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One look at the picture, at one noise level."""
+
+    noise: float
+    maps: NDArray[np.float32]  # (objects, height, width): the attention on each object's words
+    regions: Regions
+
+
+@dataclass
+class Report:
+    """`boxes` and `masks` are the last ones found, and follow the order of `objects`."""
+
+    prompt: str
+    objects: list[PromptObject]
+    reason: str | None  # why the picture was left as the stock pipeline makes it; else None
+    notes: list[str] = field(default_factory=list)
+    history: list[Sighting] = field(default_factory=list)
+
+    @property
+    def guided(self) -> bool:
+        return self.reason is None
+
+    @property
+    def boxes(self) -> list[list[Box]]:
+        """Each object's boxes as (x0, y0, x1, y1) in fractions; none if it has no region."""
+        return self.history[-1].regions.boxes if self.history else [[] for _ in self.objects]
+
+    @property
+    def masks(self) -> NDArray[np.bool_] | None:
+        """(objects, height, width) on the detector's grid; no two overlap."""
+        return self.history[-1].regions.masks if self.history else None

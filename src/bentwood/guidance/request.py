@@ -1,0 +1,96 @@
+"""What the user asked of `guide`, checked, and applied to one prompt."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+
+from bentwood.core.errors import InputError
+from bentwood.detection.boxes import Box
+from bentwood.prompts.objects import PromptObject
+from bentwood.prompts.parser import parse
+from bentwood.prompts.selection import find_object, named_objects
+
+MAX_OBJECTS = 16
+
+
+def _is_texts(value: object) -> bool:
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        return False
+    return all(isinstance(item, str) and item.strip() for item in value)
+
+
+def _checked_box(key: str, box: Sequence[float]) -> Box:
+    try:
+        x0, y0, x1, y1 = map(float, box)
+        if 0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1:
+            return x0, y0, x1, y1
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"The box {box!r} for {key!r} is not valid; give (x0, y0, x1, y1) as fractions "
+        "of the picture, with 0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1."
+    )
+
+
+@dataclass
+class Request:
+    objects: Sequence[str] | Mapping[str, Sequence[str]] | None = None
+    boxes: Mapping[str, Box] = field(default_factory=dict)
+    conflicts: Sequence[Sequence[str]] | None = None
+    strength: float = 1.0
+    prompt: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):
+            raise InputError(f"strength={self.strength!r} is out of range; give 0 to 1.")
+        lists = self.objects.values() if isinstance(self.objects, Mapping) else [self.objects]
+        if self.objects is not None and not all(map(_is_texts, lists)):
+            raise InputError('objects must list phrases; write objects=["red cat", "blue dog"].')
+        if not (isinstance(self.boxes, Mapping) and _is_texts(list(self.boxes))):
+            raise InputError('boxes must name objects; write boxes={"cat": (0, 0, 0.5, 1)}.')
+        if not all(_is_texts(group) and len(group) > 1 for group in self.conflicts or ()):
+            raise InputError('conflicts must list pairs; write conflicts=[("cat", "dog")].')
+        if not (self.prompt is None or isinstance(self.prompt, str) or _is_texts(self.prompt)):
+            raise InputError("prompt must be the text behind prompt_embeds; give a string or list.")
+        self.boxes = {key: _checked_box(key, box) for key, box in self.boxes.items()}
+
+    def objects_of(self, prompt: str) -> list[PromptObject]:
+        names = self.objects.get(prompt) if isinstance(self.objects, Mapping) else self.objects
+        objects = parse(prompt) if names is None else named_objects(prompt, names)
+        if len(objects) > MAX_OBJECTS:
+            raise InputError(
+                f"The prompt has {len(objects)} objects; name at most {MAX_OBJECTS} with objects=."
+            )
+        return objects
+
+    def boxes_of(self, objects: Sequence[PromptObject]) -> dict[int, Box]:
+        boxes: dict[int, Box] = {}
+        for key, box in self.boxes.items():
+            if (index := find_object(objects, key)) in boxes:
+                raise InputError(f"{objects[index].text!r} has two boxes; give it one.")
+            if index is not None:
+                boxes[index] = box
+        return boxes
+
+    def conflicts_of(self, objects: Sequence[PromptObject]) -> list[list[bool]]:
+        """Whether each object conflicts with each other. By default, all that differ do."""
+        if self.conflicts is None:
+            return [[a.text.lower() != b.text.lower() for b in objects] for a in objects]
+        groups = [{find_object(objects, key) for key in group} for group in self.conflicts]
+        indices = range(len(objects))
+        return [[i != j and any({i, j} <= g for g in groups) for j in indices] for i in indices]
+
+    def check_keys(self, scenes: Mapping[str, Sequence[PromptObject]]) -> None:
+        """Every key must name something in at least one of a call's prompts."""
+        named = list(self.objects) if isinstance(self.objects, Mapping) else []
+        if named and not scenes.keys() & named:
+            raise InputError(
+                f"objects names {named[0]!r}, which is not this call's prompt; copy it exactly."
+            )
+        for key in [*self.boxes, *(key for group in self.conflicts or () for key in group)]:
+            if all(find_object(objects, key) is None for objects in scenes.values()):
+                texts = dict.fromkeys(obj.text for objects in scenes.values() for obj in objects)
+                raise InputError(
+                    f"{key!r} is not among the objects {list(texts)}; "
+                    "use one of them, or name your own with objects=."
+                )

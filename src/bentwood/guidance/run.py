@@ -1,0 +1,137 @@
+"""One guided call of a pipeline: at which steps to look, and at which to correct."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bentwood.attention.calls import Call, Step, Steps
+from bentwood.attention.families import Denoiser, grid_at
+from bentwood.attention.maps import Maps, detector_grid
+from bentwood.attention.tap import Attention, Listener
+from bentwood.detection.regions import Regions, placed_regions
+from bentwood.detection.tracker import Tracker
+from bentwood.guidance.correction import involvement
+from bentwood.guidance.editor import Editor, token_matrix
+from bentwood.guidance.plan import plans_for
+from bentwood.guidance.report import Report, Sighting
+from bentwood.guidance.request import Request
+from bentwood.guidance.settings import Settings
+
+TOO_SHORT = "The run ended before any region could be used; use more steps, or boxes=."
+NO_REGIONS = "No confident regions were found."
+
+
+class Run:
+    def __init__(
+        self, pipe: Any, denoiser: Denoiser, call: Call, request: Request, settings: Settings
+    ) -> None:
+        self._denoiser, self._settings, self._strength = denoiser, settings, request.strength
+        self._embeddings = call.embeddings
+        self._plans = plans = plans_for(pipe, call, request)
+        self.reports = [Report(p.prompt, p.objects, p.idle or TOO_SHORT, p.notes) for p in plans]
+        self._active = [image for image, plan in enumerate(plans) if plan.idle is None]
+        self._trackers = {
+            image: Tracker(
+                [obj.count for obj in plans[image].objects],
+                plans[image].boxes,
+                boundary=settings.boundary,
+            )
+            for image in self._active
+        }
+        self._steps = Steps(call)
+        self._step: Step | None = None
+        self._s = 0.0
+        self._looked_at = np.inf
+        self._maps: Maps | None = None
+        self._editor: Editor | None = None
+        self._edited: list[int] = []
+        self._rows: dict[tuple[int, ...], Tensor] = {}
+        self._empty = None
+        if self._active and settings.edit == "logits":
+            empty, length = call.encode_empty(), call.embeddings.shape[1]
+            self._empty = empty.repeat(1, -(-length // empty.shape[1]), 1)[:, :length]
+
+    def begin_step(self, scheduler: Any, sample: Tensor, timestep: Any, text: Tensor) -> None:
+        if self._strength == 0:
+            return
+        first = self._step is None
+        self._step = step = self._steps.advance(scheduler, sample, timestep, text)
+        if not self._active:
+            return
+        self._embeddings = text
+        settings = self._settings
+        grid = detector_grid(grid_at(step.latent, self._denoiser.read_level))
+        if first:
+            boxed = {i: self._plans[i] for i in self._active if self._plans[i].boxes}
+            self._use({i: placed_regions(len(p.objects), p.boxes, grid) for i, p in boxed.items()})
+
+        # A long step stands for all the noise that it removes, so its middle counts.
+        middle = (step.noise + step.next_noise) / 2
+        s = involvement(middle, settings.start)
+        self._s = s if settings.smooth else float(s > 0)
+        wait = settings.reuse * (1 if step.noise > settings.settle else 4)
+        due = step.next_noise <= settings.start and self._looked_at - step.noise >= wait - 1
+        self._maps = None
+        if due:
+            self._looked_at = step.noise
+            words = token_matrix([self._plans[i].tokens for i in self._active], text.shape[1])
+            self._maps = Maps(words.to(text.device), grid)
+
+    def listener(self, name: str) -> Listener | None:
+        layer = self._denoiser.layers[name]
+        reads = layer.read and self._maps is not None
+        if reads or self._editor is not None:
+            return partial(self._on_attention, name)
+        return None
+
+    def _index(self, images: list[int], runs: tuple[slice, ...]) -> Tensor:
+        rows = tuple(run.start + image for run in runs for image in images)
+        if rows not in self._rows:
+            self._rows[rows] = torch.tensor(rows, device=self._embeddings.device)
+        return self._rows[rows]
+
+    def _on_attention(self, name: str, attention: Attention, output: Tensor) -> Tensor:
+        assert self._step is not None
+        layer, step = self._denoiser.layers[name], self._step
+        grid = grid_at(step.latent, layer.level)
+        if layer.read and self._maps is not None:
+            logits = attention.logits(self._index(self._active, step.rows[:1]))
+            self._maps.add(logits.softmax(-1), grid)
+            if name == self._denoiser.last_read:
+                self._detect(self._maps.result(), step.noise)
+        if self._editor is None or not (self._s or self._editor.has_boxes):
+            return output
+        for run in step.rows:
+            rows = self._index(self._edited, (run,))
+            Lu = None
+            if self._empty is not None:
+                key = layer.module.to_k(self._empty).unflatten(-1, (attention.key.shape[1], -1))
+                Lu = attention.logits(rows, key.transpose(1, 2))
+            change = self._editor.change(attention.logits(rows), Lu, grid, self._s)
+            output = output.index_add(0, rows, (change @ attention.value[rows].float()).to(output))
+        for image in self._edited:
+            if self._s or self._plans[image].boxes:
+                self.reports[image].reason = None
+        return output
+
+    def _detect(self, maps: np.ndarray, noise: float) -> None:
+        found, room = {}, self._settings.room and noise > self._settings.settle
+        for image, own in zip(self._active, maps, strict=True):
+            report = self.reports[image]
+            own = own[: len(report.objects)]
+            found[image] = self._trackers[image].update(own, room=room)
+            report.history.append(Sighting(noise, own, found[image]))
+            if not report.guided:
+                report.reason = TOO_SHORT if found[image].found.any() else NO_REGIONS
+        self._use(found)
+
+    def _use(self, regions: dict[int, Regions]) -> None:
+        self._edited = [image for image, own in regions.items() if own.found.any()]
+        self._editor = None
+        if self._edited:
+            plans = [self._plans[image] for image in self._edited]
+            used = [regions[image] for image in self._edited]
+            self._editor = Editor(plans, used, self._embeddings, self._settings, self._strength)

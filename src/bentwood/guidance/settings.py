@@ -1,0 +1,43 @@
+"""Which steps of the method run, and when."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bentwood.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Noise levels run from 1000 (pure noise) to 0, as Stable Diffusion's timesteps do."""
+
+    start: float = 900  # the noise level at which the correction begins
+    settle: float = 500  # below this level the regions are looked for less often
+    reuse: float = 50  # how far the noise falls before regions are found anew; 0 is every step
+    margin: float = 0.125  # how far the edit reaches past a mask, as a fraction of the side
+    edit: Literal["shares", "logits"] = "shares"  # "logits" is the paper's arithmetic
+    boundary: bool = True  # Boundary Correction; without it a region is its whole box
+    eliminate: bool = True  # Conflict Elimination
+    enhance: bool = True  # Target Enhancement
+    smooth: bool = True  # Smooth Involvement
+    room: bool = True  # give an object that has no region a place to appear in
+
+    def __post_init__(self) -> None:
+        if self.edit not in ("shares", "logits"):
+            raise InputError(f"edit={self.edit!r} is unknown; use 'shares' or 'logits'.")
+        for name in ("start", "settle", "reuse"):
+            if not 0 <= getattr(self, name) <= 1000:
+                raise InputError(f"{name} is a noise level; give a number from 0 to 1000.")
+
+
+PRESETS = {
+    "default": Settings(),
+    "paper": Settings(start=800, settle=0, reuse=0, margin=0, edit="logits", room=False),
+}
+
+
+def settings_for(preset: str | Settings) -> Settings:
+    if isinstance(preset, Settings):
+        return preset
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}; use {' or '.join(PRESETS)}.")
+    return PRESETS[preset]

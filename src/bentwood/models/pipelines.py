@@ -1,0 +1,107 @@
+"""Load a stock diffusers pipeline from the hub, a folder, a checkpoint file, or the wheel."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import diffusers
+from diffusers.loaders.single_file_utils import (
+    infer_diffusers_model_type,
+    load_single_file_checkpoint,
+)
+
+from bentwood.core.devices import DTYPES, choose_device, choose_dtype
+from bentwood.core.errors import BentwoodError, InputError, UnsupportedError, first_line
+from bentwood.models import BUILTIN, DEFAULT_MODEL
+from bentwood.models.card import FOLDER
+from bentwood.models.schedulers import check_scheduler, set_scheduler
+
+_FILE_PIPELINES = {
+    "v1": "StableDiffusionPipeline",
+    "v2": "StableDiffusionPipeline",
+    "xl_base": "StableDiffusionXLPipeline",
+    "playground-v2-5": "StableDiffusionXLPipeline",
+}
+
+
+def _from_file(path: str, dtype: Any) -> Any:
+    kind = infer_diffusers_model_type(checkpoint := load_single_file_checkpoint(path))
+    if kind not in _FILE_PIPELINES or not any(k.startswith("model.diffusion") for k in checkpoint):
+        raise UnsupportedError(
+            f"{path} is not a whole text-to-image checkpoint; use one of SD 1.x, 2.x or XL."
+        )
+    del checkpoint
+    return getattr(diffusers, _FILE_PIPELINES[kind]).from_single_file(path, dtype=dtype)
+
+
+def _from_folder(source: str, dtype: Any) -> Any:
+    """diffusers imports whichever libraries a model's index names, so look at the names first."""
+    for part in diffusers.DiffusionPipeline.load_config(source).values():
+        library = part[0] if isinstance(part, list) and part else None
+        if library not in (None, "diffusers", "transformers", "stable_diffusion"):
+            raise UnsupportedError(
+                f"{source} asks to import {library!r}; load it in Python and pass it to guide()."
+            )
+    return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype)
+
+
+def _load(model: str, dtype: Any) -> Any:
+    source = FOLDER if model == BUILTIN else Path(model).expanduser()
+    is_path = model.startswith((".", "/", "~")) or source.suffix in (".safetensors", ".ckpt")
+    if is_path and not source.exists():
+        raise InputError(f"The model {model} does not exist; check the path.")
+    try:
+        if source.is_file():
+            return _from_file(str(source), dtype)
+        return _from_folder(str(source) if source.exists() else model, dtype)
+    except BentwoodError:
+        raise
+    except Exception as error:  # the hub, torch and safetensors each have errors of their own
+        raise InputError(
+            f"Cannot load the model {model!r} ({first_line(error)[:200]}); check its name and "
+            f"your connection, or name a diffusers folder, a checkpoint file or {BUILTIN!r}."
+        ) from error
+
+
+def _add_loras(pipe: Any, loras: Sequence[str]) -> None:
+    """Each is a file, folder or hub name, with an optional `:weight`."""
+    names, weights = [f"lora{index}" for index in range(len(loras))], []
+    for name, lora in zip(names, loras, strict=True):
+        source, _, weight = lora.rpartition(":")
+        if not weight.removeprefix("-").replace(".", "", 1).isdecimal():
+            source, weight = lora, "1"
+        weights.append(float(weight))
+        path = Path(source).expanduser()
+        where = {"weight_name": path.name} if path.is_file() else {}
+        try:
+            pipe.load_lora_weights(str(path.parent) if where else source, name, **where)
+            pipe.set_adapters(names[: len(weights)], weights)  # raises if no layer took it
+        except Exception as error:
+            raise InputError(
+                f"Cannot load the LoRA {source!r} ({first_line(error)[:200]}); "
+                "check that it exists and was made for this model."
+            ) from error
+
+
+def load_pipeline(
+    model: str = DEFAULT_MODEL,
+    *,
+    device: str | None = None,
+    dtype: str | None = None,
+    scheduler: str | None = None,
+    loras: Sequence[str] = (),
+    offload: bool = False,
+) -> Any:
+    """A stock pipeline, ready to call. `load_pipeline("builtin")` needs no download."""
+    where = choose_device(device)
+    if offload and where.type == "cpu":
+        raise InputError("Offload moves a model between a GPU and the CPU; leave it off here.")
+    check_scheduler(scheduler)
+    pipe = _load(str(model), DTYPES[choose_dtype(dtype, where)])
+    if scheduler:
+        set_scheduler(pipe, scheduler)
+    _add_loras(pipe, loras)
+    if offload:
+        pipe.enable_model_cpu_offload(device=where)
+        return pipe
+    return pipe.to(where)

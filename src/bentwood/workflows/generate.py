@@ -1,0 +1,126 @@
+"""Generate pictures for prompts into a folder, skipping those that are already there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from bentwood.core.devices import choose_device, choose_dtype
+from bentwood.core.errors import InputError
+from bentwood.core.files import save_picture
+from bentwood.core.runs import is_done, own_share, result_name
+from bentwood.guidance.report import Report
+from bentwood.models import BUILTIN
+from bentwood.models.card import builtin_card
+from bentwood.models.pipelines import load_pipeline
+from bentwood.prompts.files import Entry
+from bentwood.workflows.explain import explain
+from bentwood.workflows.sheets import enlarged, sheet
+from bentwood.workflows.shot import Shot, shoot
+
+MAX_PICTURES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Result:
+    files: list[Path]
+    report: Report | None  # None when the files were already there
+
+
+def shots_for(base: Shot, entries: Sequence[Entry], count: int = 1) -> list[Shot]:
+    """`count` shots of each prompt, on consecutive seeds; a repeated one is kept once."""
+    if not 0 < count * len(entries) <= MAX_PICTURES:
+        raise InputError(
+            f"That is {count * len(entries):,} pictures; ask for 1 to {MAX_PICTURES:,}."
+        )
+    keys = dict.fromkeys(
+        (e.prompt, e.negative or base.negative, (base.seed if e.seed is None else e.seed) + offset)
+        for e in entries
+        for offset in range(count)
+    )
+    return [replace(base, prompt=text, negative=no, seed=seed) for text, no, seed in keys]
+
+
+def _unknown_things(report: Report) -> list[str]:
+    card = builtin_card()
+    if all(obj.noun.lower().removesuffix("s") in card.things for obj in report.objects):
+        return []
+    return [
+        f"The built-in model draws only: {', '.join(card.things)}; in {', '.join(card.colours)}."
+    ]
+
+
+@dataclass
+class Generation:
+    """Shots of one model. Iterating makes this process's share of them, one result at a time."""
+
+    shots: Sequence[Shot]
+    out: Path
+    compare: bool = False
+    explain: bool = False
+    device: str | None = None
+    offload: bool = False
+    on_step: Callable[[float], None] | None = None  # gets the share of one picture that is done
+
+    def __post_init__(self) -> None:
+        for shot in self.shots if self.shots[0].boxes or self.shots[0].objects else self.shots[:1]:
+            shot.check_objects()
+        dtype = choose_dtype(self.shots[0].dtype, choose_device(self.device))
+        self.shots = [replace(shot, dtype=dtype) for shot in own_share(self.shots)]
+        self._pipeline = cache(self._load)
+
+    def _load(self) -> Any:
+        shot = self.shots[0]
+        pipe = load_pipeline(
+            shot.model,
+            device=self.device,
+            dtype=shot.dtype,
+            scheduler=shot.scheduler,
+            loras=shot.loras,
+            offload=self.offload,
+        )
+        pipe.set_progress_bar_config(disable=True)
+        return pipe
+
+    def __iter__(self) -> Iterator[Result]:
+        return map(self._make, self.shots)
+
+    def _shoot(self, shot: Shot, done: int) -> tuple[Image.Image, Report]:
+        def on_step(pipe: Any, index: int, _: Any, tensors: dict[str, Any]) -> dict[str, Any]:
+            if self.on_step:
+                self.on_step((done + (index + 1) / pipe.num_timesteps) / (1 + self.compare))
+            return tensors
+
+        return shoot(self._pipeline(), shot, callback_on_step_end=on_step)
+
+    def _make(self, shot: Shot) -> Result:
+        stem = result_name(shot.prompt, shot.settings)
+        kinds = {
+            "": True,
+            "-plain": self.compare,
+            "-compare": self.compare,
+            "-explain": self.explain,
+        }
+        files = {kind: self.out / f"{stem}{kind}.png" for kind, wanted in kinds.items() if wanted}
+        missing = [kind for kind, file in files.items() if not is_done(file)]
+        if not missing:
+            return Result(list(files.values()), None)
+
+        guided, report = self._shoot(shot, 0)
+        pictures = {"": (guided, shot)}
+        if self.compare:
+            stock = replace(shot, strength=0.0)
+            plain = self._shoot(stock, 1)[0] if report.guided else guided
+            pair = sheet([[enlarged(plain), enlarged(guided)]], ["plain", "guided"])
+            pictures |= {"-plain": (plain, stock), "-compare": (pair, shot)}
+        if self.explain:
+            pictures["-explain"] = (explain(report, guided), shot)
+        for kind in missing:
+            picture, source = pictures[kind]
+            save_picture(picture, files[kind], source.settings)
+        if shot.model == BUILTIN:
+            report.notes.extend(_unknown_things(report))
+        return Result(list(files.values()), report)

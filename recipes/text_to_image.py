@@ -24,6 +24,20 @@ from recipes.training import WEIGHTS, WORK, train
 SCENES = 60_000
 BATCH = 32
 START_SHARE = 0.85  # about what Stable Diffusion 1.4 gives its start token
+CARD = {
+    "things": scenes.THINGS,
+    "colours": list(scenes.COLOURS),
+    "steps": 20,
+    "scale": 3.0,
+    # Seeds at which the plain pipeline goes wrong.
+    "demo": [
+        ("a yellow tiger and a white cat", 2),
+        ("a red apple and a green pear", 3),
+        ("a yellow truck and a purple car", 1),
+        ("a red cat, a white dog and a green apple", 0),
+        ("a yellow tiger, a blue bear and a red car", 5),
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -165,8 +179,12 @@ def main(name: str) -> None:
     for part in (pipe.unet, pipe.vae, pipe.text_encoder):
         torch.nn.Module.half(part)
     pipe.save_pretrained(recipe.folder)
-    card = {"things": scenes.THINGS, "colours": list(scenes.COLOURS)}
-    (recipe.folder / "card.json").write_text(json.dumps(card, indent=2) + "\n")
+    # diffusers saves this derived setting, and then warns about it at every load.
+    config = json.loads((file := recipe.folder / "vae/config.json").read_text())
+    del config["block_out_channels"]
+    file.write_text(json.dumps(config, indent=2) + "\n")
+    if name == "builtin":
+        (recipe.folder / "card.json").write_text(json.dumps(CARD, indent=2) + "\n")
 
 
 if __name__ == "__main__":

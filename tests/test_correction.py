@@ -1,5 +1,3 @@
-import math
-
 import pytest
 import torch
 from hypothesis import given
@@ -55,17 +53,18 @@ def test_hand_over_moves_only_the_rivals_share(seed, spread):
     assert torch.equal(P[:, ~rivals & ~own], P0[:, ~rivals & ~own])
 
 
-@given(seeds)
-def test_drop_rivals_renormalises(seed):
-    generator = torch.Generator().manual_seed(seed)
-    L0, (rivals, _) = torch.randn(12, 6, generator=generator), masks(generator)
-    kept = L0.exp() * ~rivals
-    torch.testing.assert_close(correction.drop_rivals(L0, rivals), kept / kept.sum(-1, True))
+def test_far_from_the_centre_less_is_handed_over_and_copies_fade():
+    L0 = torch.tensor([[0.6, 0.1, 0.3]]).log().expand(3, 3)
+    own, rivals = torch.tensor([False, True, False]), torch.tensor([False, False, True])
+    near, tied = torch.tensor([[1.0], [0], [0]]), torch.tensor([[1.0], [1], [0]])
+    P = correction.fade_copies(correction.hand_over(L0, rivals, own, near), own, near, tied)
+    torch.testing.assert_close(P, torch.tensor([[0.6, 0.4, 0], [0.6, 0.05, 0], [0.6, 0, 0]]))
 
 
-def test_gather_moves_a_small_share_into_the_region_whole():
-    L0 = torch.tensor([0.0, math.log(1e-3)]).expand(8, 2)
-    owner = torch.tensor([[1.0]] * 2 + [[0.0]] * 6)
-    share = correction.gather(L0, owner, torch.tensor([[0.0, 1.0]])).softmax(-1)[:, 1]
-    torch.testing.assert_close(share, torch.tensor([4e-3] * 2 + [0.0] * 6), atol=2e-5, rtol=0)
-    assert torch.equal(correction.gather(L0, 0 * owner, torch.tensor([[0.0, 1.0]])), L0)
+def test_gather_lifts_a_placed_object_to_the_share_of_a_present_one():
+    P = torch.tensor([[0.799, 0.2, 0.001], [0.998, 0.001, 0.001], [0.998, 0.001, 0.001]])
+    owner, words = torch.tensor([[1.0, 0], [0, 1], [0, 0]]), torch.eye(3)[1:]
+    fixed = torch.ones(3, 1), words, torch.tensor([[0.0, 1]])
+    share = correction.gather(P.log(), owner, *fixed).softmax(-1)[:, 2]
+    torch.testing.assert_close(share, torch.tensor([0, 0.201, 0]))
+    assert torch.equal(correction.gather(P.log(), 0 * owner, *fixed), P.log())

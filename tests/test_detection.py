@@ -54,6 +54,11 @@ def test_every_object_gets_a_box_before_any_gets_two():
     assert assign(np.array([[0.9, 0.0], [0.8, 0.1]]), [2, 1]) == [0, 1]
 
 
+def test_a_count_settles_a_doubt_but_does_not_overrule_the_maps():
+    assert assign(np.array([[0.9, 0.1], [0.45, 0.55], [0.1, 0.9]]), [2, 1]) == [0, 0, 1]
+    assert assign(np.array([[0.9, 0.1], [0.15, 0.85], [0.1, 0.9]]), [2, 1]) == [0, 1, 1]
+
+
 def test_a_suppressed_box_hands_its_score_over():
     def found(box, *scores):
         return Detection(box, np.array(scores), np.ones((2, 2)))
@@ -115,6 +120,18 @@ def test_occlusion(front):
     assert holds(masks[1], front)
 
 
+def test_a_copy_of_a_single_object_is_cut_loose_but_not_a_long_or_hidden_body():
+    dog = disc(16, 4, 3)
+    first, copy = disc(7, 16, 5), disc(25, 16, 4)
+    tied = Tracker([1, 1]).update(maps_of(first | copy, dog)).tied[0]
+    assert tied[copy].max() < 0.1 < 0.9 < tied[16, 7]
+    assert Tracker([2, 1]).update(maps_of(first | copy, dog)).tied[0].min() == 1
+
+    train, post = (abs(X - 16) < 14) & (abs(Y - 16) < 3), (abs(X - 16) < 2) & (Y > 5)
+    for maps in (maps_of(train, dog), maps_of(train & ~post, post)):
+        assert Tracker([1, 1]).update(maps).tied[0][16, [4, 28]].min() > 0.5
+
+
 @pytest.mark.parametrize("radius", [1, 3.2], ids=["width", "area"])
 @pytest.mark.parametrize("x", [24, 28], ids=["near", "far"])
 def test_sizes_that_differ_tenfold(radius, x):
@@ -128,20 +145,20 @@ def test_sizes_that_differ_tenfold(radius, x):
 def test_a_missing_object_gets_free_room_and_is_not_suppressed_without(echo):
     cat = disc(8, 12, 5)
     maps = maps_of(cat, echo * cat)
-    regions = Tracker([1, 1]).update(maps, room=True)
+    regions = Tracker([1, 1]).update(maps)
     assert holds(regions.masks[0], cat)
     assert regions.placed.tolist() == [False, True]
     assert regions.masks[1].sum() > cat.sum() / 2
 
-    regions = Tracker([1, 1]).update(maps)
+    regions = Tracker([1, 1], room=False).update(maps)
     assert regions.found.tolist() == [True, False]
     change = editor([[1], [2]], regions, 4).change(torch.randn(1, 1, X.size, 4), None, X.shape, 1)
-    assert (change == 0).all()
+    assert (change[..., 2] == 0).all()
 
 
 @given(arrays(np.float32, (3, 5, 7), elements=st.floats(0, 1, width=32)), st.booleans())
-def test_any_maps_give_disjoint_regions(maps, room):
-    regions = Tracker([1, 2, None]).update(maps, room=room)
+def test_any_maps_give_disjoint_regions(maps, settled):
+    regions = Tracker([1, 2, None]).update(maps, settled=settled)
     assert regions.masks.sum(0).max() <= 1
     assert [bool(boxes) for boxes in regions.boxes] == regions.found.tolist()
 
@@ -166,7 +183,7 @@ def test_real_stable_diffusion_maps(shared, fresh):
     tokens, tracker, masks = [[2, 3], [6, 7], [10, 11]], Tracker([1, 1, 1]), []
     for P in steps:
         tracker = Tracker([1, 1, 1]) if fresh else tracker
-        regions = tracker.update(np.stack([P[..., own].sum(-1) for own in tokens]), room=True)
+        regions = tracker.update(np.stack([P[..., own].sum(-1) for own in tokens]))
         masks.append(regions.masks)
         assert regions.masks.sum(0).max() == 1
         assert not regions.placed.any()
@@ -183,4 +200,4 @@ def test_real_stable_diffusion_maps(shared, fresh):
             rivals = [k for other in tokens if other != own for k in other]
             assert edited[mask][:, rivals].abs().max() < 1e-3 * P[mask][:, rivals].max()
     for a, b in pairwise(masks):
-        assert ((a & b).sum((1, 2)) / (a | b).sum((1, 2))).min() > 0.7
+        assert ((a & b).sum((1, 2)) / (a | b).sum((1, 2))).min() > 0.75

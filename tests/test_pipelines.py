@@ -141,7 +141,7 @@ def test_scheduler(pipe, name, steps):
     assert not torch.equal(picture, run(pipe, num_inference_steps=steps, height=16, width=24))
     noises = [seen.noise for seen in guidance.reports[0].history]
     assert noises == sorted(set(noises), reverse=True)
-    assert steps == 1 or 700 < noises[0] < 1000
+    assert steps == 1 or 500 < noises[0] < 1000
 
 
 def test_img2img_starts_at_its_own_noise_level():
@@ -149,6 +149,13 @@ def test_img2img_starts_at_its_own_noise_level():
     set_scheduler(pipe, "heun")
     (report,) = check(pipe, image=PHOTO, strength=0.5, num_inference_steps=10)
     assert report.history[0].noise == pytest.approx(999 * 4 / 9)
+
+
+@pytest.mark.parametrize("guidance", [{}, {"boxes": {"cat": (0, 0, 0.5, 1)}}, {"preset": "paper"}])
+def test_autocast(pipe, guidance):
+    with torch.autocast("cpu", torch.bfloat16), guide(pipe, **guidance) as guided:
+        assert run(pipe, num_inference_steps=2, height=16, width=24).isfinite().all()
+    assert guided.reports[0].guided
 
 
 def test_lora(pipe):

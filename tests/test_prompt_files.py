@@ -18,7 +18,7 @@ def read(tmp_path, name, content):
     [
         ("p.txt", 'a cat, a dog\na "café" sign'),
         ("p.txt", '\ufeffPrompt\r\n\r\n  a cat, a dog \r\na "café" sign\r\n\r\n'),
-        ("p", 'a cat, a dog\ra "café" sign\r'),
+        ("p", 'a\xa0cat,  a dog\ra "café" sign\r'),
         ("p.csv", f'prompt\n"a cat, a dog"\n{QUOTED}\n'),
         ("p.csv", f"prompt\na cat, a dog\n{QUOTED}\n"),
         ("p.CSV", f"\ufeffid;PROMPT ;note\r\n1;a cat, a dog;x\r\n;;\r\n2;{QUOTED};\r\n"),

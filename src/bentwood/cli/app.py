@@ -43,7 +43,7 @@ def parse(
     for note in markup.unapplied(prompt):
         say(note)
     if as_json:
-        print(json.dumps([asdict(obj) for obj in objects], ensure_ascii=False))
+        print(json.dumps([asdict(obj) for obj in objects]))
         return
     for obj in objects:
         print(f"{obj.noun}: {obj.text}")
@@ -55,6 +55,7 @@ app.command()(generate)
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="bentwood")
     except BentwoodError as error:

@@ -31,7 +31,7 @@ def own_share(work: Sequence[T]) -> Sequence[T]:
 
 def result_name(title: str, settings: Mapping[str, Any]) -> str:
     """A safe file stem: the title's first words, and the settings' digest."""
-    words = "-".join(re.findall(r"[^\W_]+", title.lower())).encode()[:60].decode(errors="ignore")
+    words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:60]
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     return f"{words.rstrip('-') or 'picture'}-{digest}"
 

@@ -11,6 +11,8 @@ Box = tuple[float, float, float, float]  # x0, y0, x1, y1, as fractions of the p
 Map = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 
+COPY_BONUS = 0.3  # enough to settle a doubt, too little to overrule clear maps
+
 
 @dataclass(frozen=True)
 class Detection:
@@ -65,13 +67,14 @@ def suppress(detections: Sequence[Detection], threshold: float = 0.7) -> list[De
 def assign(scores: Map, counts: Sequence[int]) -> list[int]:
     """The object of each box, from (boxes, objects) scores, by linear sum assignment.
 
-    Every object gets a box before any gets a second, up to its count. A box left over goes to the
-    object that it scores highest for.
+    Every object gets a box before any gets a second. A box left over goes to the object that it
+    scores highest for, with a bonus for objects that the prompt has more of.
     """
-    slots = [(obj, copy) for obj, count in enumerate(counts) for copy in range(count)]
-    first_claim = np.array([copy == 0 for _, copy in slots]) * (1 + np.ptp(scores)) * len(counts)
-    gains = scores[:, [obj for obj, _ in slots]] + first_claim
-    owners = scores.argmax(1).tolist()
-    for box, slot in zip(*linear_sum_assignment(gains, maximize=True), strict=True):
-        owners[box] = slots[slot][0]
-    return list(owners)
+    owners = np.full(len(scores), -1)
+    boxes, objects = linear_sum_assignment(scores, maximize=True)
+    owners[boxes] = objects
+    for box in np.argsort(-scores.sum(1), kind="stable"):
+        if owners[box] < 0:
+            wanted = np.bincount(owners[owners >= 0], minlength=len(counts)) < counts
+            owners[box] = (scores[box] + COPY_BONUS * scores[box].sum() * wanted).argmax()
+    return list(owners.tolist())

@@ -10,6 +10,7 @@ import numpy as np
 from bentwood.detection.boxes import Map
 
 SIGNATURE_SPREAD = 0.25  # how much a signature varies within one instance
+ROUNDNESS = 0.1  # how far each instance's shape is drawn toward a circle
 ROUNDS = 10
 SEEDINGS = 6
 
@@ -40,15 +41,7 @@ def _log_likelihoods(places: Map, signatures: Map, weighted: Map) -> Map:
     place = (xx * dy**2 - 2 * xy * dy * dx + yy * dx**2) / determinant
     means = (share @ signatures).swapaxes(-1, -2)
     signature = np.square(means).sum(-2, keepdims=True) - 2 * signatures @ means
-    return np.asarray(
-        PRIOR * np.log(mass)
-        - 0.5 * (SIZE * np.log(determinant) + place + signature / SIGNATURE_SPREAD**2)
-    )
-
-
-ROUNDNESS = 0.1
-PRIOR = 0
-SIZE = 1
+    return -0.5 * (np.log(determinant) + place + signature / SIGNATURE_SPREAD**2)
 
 
 def instances(places: Map, signatures: Map, weights: Map, count: int, guesses: list[Map]) -> Map:
@@ -59,5 +52,7 @@ def instances(places: Map, signatures: Map, weights: Map, count: int, guesses: l
     members = np.concatenate([*padded, _seedings(features, weights, count)])
     for _ in range(ROUNDS):
         scores = _log_likelihoods(places, signatures, members * weights[:, None])
-        members = scores == scores.max(-1, keepdims=True)
+        earlier, members = members, scores == scores.max(-1, keepdims=True)
+        if np.array_equal(earlier, members):
+            break
     return np.asarray(scores[(scores.max(-1) @ weights).argmax()].argmax(-1))

@@ -15,6 +15,8 @@ class Regions:
     masks: Mask  # (objects, height, width); no two overlap
     boxes: list[list[Box]]  # each object's
     placed: Mask  # (objects,): the region was given to the object, which has yet to show there
+    near: Map  # (objects, height, width), 0 to 1: nearness to a single object's centre
+    tied: Map  # the same shape: whether a cell is of one body with that centre
 
     @property
     def taken(self) -> Mask:
@@ -49,12 +51,29 @@ def smallest_first(masks: Sequence[Mask]) -> Mask:
     return disjoint
 
 
+def nearness(distance: Map) -> Map:
+    """From 1 at a region's centre to 0.6 at its rim, at distance 1, and soon to 0 beyond."""
+    return np.exp(-0.5 * distance**4)
+
+
+def box_centre(box: Box, grid: tuple[int, ...]) -> Map:
+    """Each cell's nearness to the centre of a box."""
+    cells = np.argwhere(box_mask(box, grid))
+    offsets = np.moveaxis(np.indices(grid), 0, -1) - cells.mean(0)
+    radii = 0.75 * (np.ptp(cells, axis=0) + 1) / 2  # an object does not fill its box's corners
+    return nearness(np.linalg.norm(offsets / radii, axis=-1))
+
+
 def placed_regions(count: int, boxes: Mapping[int, Box], grid: tuple[int, ...]) -> Regions:
     """The regions that the user has drawn, for `count` objects."""
     nowhere = np.zeros(grid, dtype=bool)
     masks = [box_mask(boxes[i], grid) if i in boxes else nowhere for i in range(count)]
     own = [[boxes[i]] if i in boxes else [] for i in range(count)]
-    return Regions(smallest_first(masks), own, np.array([i in boxes for i in range(count)]))
+    placed = np.array([i in boxes for i in range(count)])
+    near, tied = np.ones((2, count, *grid))
+    for index, box in boxes.items():
+        near[index] = box_centre(box, grid)
+    return Regions(smallest_first(masks), own, placed, near, tied)
 
 
 def widen(masks: Mask, margin: float) -> Mask:

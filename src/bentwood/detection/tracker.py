@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bentwood.detection.boxes import Box, Detection, Map, Mask, assign, box_mask, suppress
+from bentwood.detection.cores import core
 from bentwood.detection.regions import (
     Regions,
+    box_centre,
     correct_boundary,
     free_place,
     placed_regions,
@@ -26,28 +28,40 @@ class Tracker:
         boxes: Mapping[int, Box] | None = None,
         *,
         boundary: bool = True,
+        room: bool = True,
+        single: bool = True,
     ) -> None:
         """`counts` says how many there are of each object; `boxes` fixes some objects' places."""
         self._given = boxes or {}
         self._sought = [index for index in range(len(counts)) if index not in self._given]
-        self._counts = [min(counts[index] or 1, MOST_COPIES) for index in self._sought]
-        self._boundary = boundary
+        self._counts = [min(counts[index] or 2, MOST_COPIES) for index in self._sought]
+        self._singles = [index for index, count in enumerate(counts) if single and count == 1]
+        self._boundary, self._room = boundary, room
         self._salient: Map | None = None
         self._last: Regions | None = None
 
-    def update(self, maps: Map, *, room: bool = False) -> Regions:
-        """Take one step's (objects, height, width) maps. With `room`, place the missing objects."""
+    def update(self, maps: Map, *, settled: bool = False) -> Regions:
+        """Take one step's (objects, height, width) maps.
+
+        Until the layout has `settled`, missing objects get room and single ones a centre.
+        """
         regions = placed_regions(len(maps), self._given, maps.shape[1:])
-        if self._sought:
-            free = ~regions.taken
-            salient = saliency(maps[self._sought]) * free
-            if self._salient is not None:
-                salient = MEMORY * self._salient + (1 - MEMORY) * salient
-            self._salient = salient
-            previous = self._last.masks[self._sought] if self._last else None
-            if detections := suppress(detect(salient, sum(self._counts), previous)):
-                self._assign(regions, detections, free, previous)
-            if room and regions.found.any():
+        salient = saliency(maps)
+        if self._salient is not None:
+            salient = MEMORY * self._salient + (1 - MEMORY) * salient
+        self._salient = salient
+
+        free = ~regions.taken
+        previous = self._last.masks[self._sought] if self._last else None
+        if detections := suppress(
+            detect(salient[self._sought] * free, sum(self._counts), previous)
+        ):
+            self._assign(regions, detections, free, previous)
+        if settled:
+            regions.placed[:] = False
+        else:
+            self._find_cores(regions, salient.sum(0))
+            if self._room and regions.found.any():
                 self._make_room(regions, maps)
         self._last = regions
         return regions
@@ -74,6 +88,13 @@ class Tracker:
                 regions.masks[self._sought[owner]] |= outline
                 regions.boxes[self._sought[owner]].append(detection.box)
 
+    def _find_cores(self, regions: Regions, total: Map) -> None:
+        for index in self._singles:
+            if (mask := regions.masks[index]).any():
+                near, regions.tied[index] = core(mask, total, regions.taken & ~mask)
+                if index not in self._given:
+                    regions.near[index] = near
+
     def _make_room(self, regions: Regions, maps: Map) -> None:
         size = float(np.median(regions.masks[regions.found].sum((1, 2))))
         for index in np.flatnonzero(~regions.found):
@@ -84,4 +105,4 @@ class Tracker:
                 box = free_place(taken, size, maps[index])
             if box and (mask := box_mask(box, taken.shape) & ~taken).any():
                 regions.masks[index], regions.boxes[index] = mask, [box]
-                regions.placed[index] = True
+                regions.placed[index], regions.near[index] = True, box_centre(box, taken.shape)

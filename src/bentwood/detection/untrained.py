@@ -14,36 +14,46 @@ from bentwood.detection.mixture import instances
 from bentwood.detection.regions import otsu
 
 BLUR = 0.04  # of the picture's side
-FLOOR = 0.3  # the quantile of a map that counts as its background
+BACKGROUND = 0.3  # the quantile of a map that counts as its background
+MIN_CONTRAST = 0.2  # a map shows something if its peak stands this far above its background
 CRUMB = 0.15  # a piece with less than this share of its instance is noise
-MIN_CONTRAST = 0.2
-NORM = 0.5
-SPACE = 1 / 3
-EVEN = 0.1
-NECK = 0.9
-OBLONG = 1.35
-REACH = 0.8
+
+# A noun clearly shows where it has this share of a cell, and this saliency at its peak.
+CLEAR_SHARE, CLEAR_PEAK = 2 / 3, 0.4
+LEAST_WEIGHT = 0.1  # of the whole foreground, for such a noun
+
+# Two halves are one blob if their signatures are this close, with no neck, and no longer than this.
+EVEN, NECK, OBLONG = 0.25, 0.9, 1.35
 
 
 def saliency(maps: Map) -> Map:
     """Each (height, width) map above its own background, on a common scale of 0 to 1."""
     sigma = BLUR * np.sqrt(maps[0].size)
     smooth = ndimage.gaussian_filter(maps.astype(np.float64), (0, sigma, sigma), mode="nearest")
-    above = (smooth - np.quantile(smooth, FLOOR, axis=(1, 2), keepdims=True)).clip(min=0)
+    above = (smooth - np.quantile(smooth, BACKGROUND, axis=(1, 2), keepdims=True)).clip(min=0)
     peaks = above.max(axis=(1, 2), keepdims=True)
-    shows = peaks > MIN_CONTRAST * np.abs(smooth).max(axis=(1, 2), keepdims=True)
-    if not shows.any():
+    if not (peaks > MIN_CONTRAST * np.abs(smooth).max(axis=(1, 2), keepdims=True)).any():
         return np.zeros_like(above)
     # Halfway between the raw maps, where a loud noun drowns a quiet one,
     # and maps of equal peaks, where an absent object's noise passes for an object.
-    levelled = np.divide(above, peaks**NORM, out=np.zeros_like(above), where=peaks > 0)
-    return np.asarray(levelled / levelled.max())
+    levelled = np.divide(above, np.sqrt(peaks), out=np.zeros_like(above), where=peaks > 0)
+    return levelled / levelled.max()
 
 
-def foreground(salient: Map) -> Mask:
-    total = salient.sum(0)
-    cells = total >= REACH * otsu(total)
-    return np.asarray(cells)
+def foreground(total: Map) -> Mask:
+    """Otsu on the root, so that one sharpening peak does not push fainter objects out."""
+    root = np.sqrt(total)
+    return root >= otsu(root)
+
+
+def _balanced(weights: Map, signatures: Map) -> Map:
+    """Make a small object that is clearly itself count, however large its neighbours are."""
+    balanced = weights.copy()
+    for share in signatures.T:
+        clear = share > CLEAR_SHARE
+        if clear.any() and (weights * share)[clear].max() > CLEAR_PEAK:
+            balanced[clear] *= max(1, LEAST_WEIGHT * weights.sum() / weights[clear].sum())
+    return balanced
 
 
 def _rejoin(labels: NDArray[np.int_], salient: Map) -> None:
@@ -52,7 +62,7 @@ def _rejoin(labels: NDArray[np.int_], salient: Map) -> None:
     for a, b in combinations(np.unique(labels[labels >= 0]), 2):
         first, second = labels == a, labels == b
         seam, both = ndimage.binary_dilation(first) & second, first | second
-        if not seam.any() or both.sum() > SPACE * (labels < 0).sum():
+        if not seam.any() or 2 * both.sum() > (labels < 0).sum():
             continue
         one, other = (salient[:, half].sum(1) / total[half].sum() for half in (first, second))
         narrow, wide = np.linalg.eigvalsh(np.cov(np.argwhere(both).T, bias=True) + np.eye(2) / 12)
@@ -62,23 +72,28 @@ def _rejoin(labels: NDArray[np.int_], salient: Map) -> None:
             labels[second] = a
 
 
-def detect(salient: Map, count: int, previous: Mask | None = None) -> list[Detection]:
-    """Boxes around about `count` instances. `previous` holds the objects' last masks."""
-    if not salient.any():
-        return []
-    total, cells = salient.sum(0), foreground(salient)
-    weights = total[cells]
-    signatures = (salient[:, cells] / weights).T
-    guesses = [np.eye(len(salient))[signatures.argmax(1)]]
+def _instance_labels(salient: Map, count: int, previous: Mask | None) -> NDArray[np.int_]:
+    """Each cell's instance; -1 in the background."""
+    total = salient.sum(0)
+    cells = foreground(total)
+    signatures = (salient[:, cells] / total[cells]).T
+    guesses: list[Map] = [np.eye(len(salient))[signatures.argmax(1)]]
     if previous is not None:
         guesses.append(previous[:, cells].T.astype(float))
+    places, weights = np.argwhere(cells).astype(float), _balanced(total[cells], signatures)
     labels = np.full(cells.shape, -1)
-    labels[cells] = instances(np.argwhere(cells) * 1.0, signatures, weights, count, guesses)
-
+    labels[cells] = instances(places, signatures, weights, count, guesses)
     _rejoin(labels, salient)
+    return labels
 
+
+def detect(salient: Map, count: int, previous: Mask | None = None) -> list[Detection]:
+    """Boxes around each piece of about `count` instances. `previous` holds the last masks."""
+    if not salient.any():
+        return []
+    total, labels = salient.sum(0), _instance_labels(salient, count, previous)
     detections = []
-    for label in np.unique(labels[cells]):
+    for label in np.unique(labels[labels >= 0]):
         pieces, number = ndimage.label(labels == label)
         masses = ndimage.sum_labels(total, pieces, range(1, number + 1))
         for index in np.flatnonzero(masses >= CRUMB * masses.max()):

@@ -40,30 +40,32 @@ def blend(original: Tensor, corrected: Tensor, s: Tensor | float) -> Tensor:
     return torch.lerp(original, corrected, s)
 
 
-def drop_rivals(L0: Tensor, rivals: Tensor) -> Tensor:
-    """Conflict elimination alone, with no empty prompt: the other tokens share what is freed."""
-    return L0.masked_fill(rivals, -torch.inf).softmax(-1)
-
-
-def hand_over(L0: Tensor, rivals: Tensor, own: Tensor) -> Tensor:
+def hand_over(L0: Tensor, rivals: Tensor, own: Tensor, near: Tensor | float = 1) -> Tensor:
     """Elimination and enhancement in one: the rivals' probability goes to the region's phrase.
 
-    Every other token keeps its share, the start token above all.
+    Every other token keeps its share, the start token above all. Only the fraction `near` of
+    each pixel's freed probability is handed over; the rest attends to nothing.
     """
     P = L0.softmax(-1)
-    lost = P * (rivals & own.any(-1, keepdim=True))
-    heirs = L0.masked_fill(~own, torch.finfo(L0.dtype).min).softmax(-1)
-    return P - lost + lost.sum(-1, keepdim=True) * heirs
+    lost = P * rivals
+    heirs = L0.masked_fill(~own, torch.finfo(L0.dtype).min).softmax(-1) * own
+    return P - lost + near * lost.sum(-1, keepdim=True) * heirs
 
 
-def gather(L0: Tensor, owner: Tensor, words: Tensor) -> Tensor:
-    """Move all the attention on an object's words into its region, so that it appears there.
+def fade_copies(P: Tensor, own: Tensor, near: Tensor, tied: Tensor) -> Tensor:
+    """Fade a single object's words: by half far from its centre, wholly where a copy forms."""
+    return torch.where(own, P * tied * (1 + near) / 2, P)
 
-    `owner` is (..., pixels, objects) and `words` is (..., objects, tokens), both 0 or 1. An object
-    whose region is too small for this grid is left alone.
+
+def gather(L0: Tensor, owner: Tensor, near: Tensor, words: Tensor, placed: Tensor) -> Tensor:
+    """Make each placed object appear in its region, and nowhere else.
+
+    There, its words get as much attention as each head gives to any object anywhere. `owner` is
+    (..., pixels, objects), `words` is (..., objects, tokens) and `placed` is (..., 1, objects),
+    all 0 or 1. An object whose region is too small for this grid is left alone.
     """
-    mass = L0.softmax(-1) @ words.mT
-    inside = (mass * owner).sum(-2, keepdim=True)
-    gain = (mass.sum(-2, keepdim=True) / inside.clamp(min=1e-20)).clamp(min=1).log()
-    bias = torch.where(owner > 0, gain, -30.0) * (inside > 0)
+    shares = L0.softmax(-1) @ words.mT
+    peak = near * shares.sum(-1, keepdim=True).amax(-2, keepdim=True)
+    lift = (peak.logit(1e-6) - shares.logit(1e-6)).clamp(min=0)
+    bias = torch.where(owner > 0, lift, -30.0) * placed * owner.amax(-2, keepdim=True)
     return L0 + bias @ words

@@ -1,6 +1,7 @@
 """Apply the correction to a layer's attention, for the images that have regions."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from bentwood.detection.regions import Regions, widen
 from bentwood.guidance import correction
 from bentwood.guidance.plan import Plan
 from bentwood.guidance.settings import Settings
+
+MIN_COVER = 0.3  # how much of a coarse layer's pixel the regions must cover to edit it
 
 
 def token_matrix(positions: Sequence[Sequence[Sequence[int]]], length: int) -> Tensor:
@@ -34,6 +37,16 @@ def _reach(regions: Regions, margin: float) -> np.ndarray:
     return np.where(regions.placed[:, None, None], regions.masks, widen(regions.masks, margin))
 
 
+class Pixels(NamedTuple):
+    """The regions on one layer's grid, each as (images, 1, pixels, ...)."""
+
+    owner: Tensor  # over objects
+    own: Tensor  # over tokens
+    rivals: Tensor  # over tokens
+    near: Tensor
+    tied: Tensor
+
+
 class Editor:
     """One set of regions, as masks over pixels and tokens. It never reads from the device."""
 
@@ -45,49 +58,51 @@ class Editor:
         settings: Settings,
         strength: float,
     ) -> None:
+        self._settings, self._strength, self._device = settings, strength, like.device
         words = token_matrix([plan.tokens for plan in plans], like.shape[1])
         count = words.shape[1]
         # An object with no region is suppressed nowhere.
         live = [np.array(p.conflicts) & r.found for p, r in zip(plans, regions, strict=True)]
-        self._settings, self._strength = settings, strength
+        self._words, self._live = words, _stacked(live, count, axes=2)
+        self._maps = [
+            _stacked([_reach(r, settings.margin) for r in regions], count),
+            _stacked([r.near for r in regions], count),
+            _stacked([r.tied for r in regions], count),
+        ]
+        placed = _stacked([r.placed for r in regions], count)
+        self._placing = None
+        if any(r.placed.any() for r in regions):
+            self._placing = words[:, None].to(like.device), placed[:, None, None].to(like.device)
         self.has_boxes = any(plan.boxes for plan in plans)
         self._boxed = torch.tensor([float(bool(plan.boxes)) for plan in plans]).to(like.device)
-        self._words = words.to(like.device)
-        self._rival_words = (_stacked(live, count, axes=2) @ words).to(like.device)
-        self._masks = _stacked([_reach(r, settings.margin) for r in regions], count)
-        self._placed = _stacked([r.placed for r in regions], count).to(like.device)
-        self._any_placed = any(r.placed.any() for r in regions)
-        self._by_grid: dict[Grid, tuple[Tensor, Tensor, Tensor]] = {}
+        self._by_grid: dict[Grid, Pixels] = {}
 
-    def _masks_at(self, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
-        """Each pixel's object, its own tokens and its rivals', as (images, 1, pixels, ...)."""
+    def _pixels(self, grid: Grid) -> Pixels:
         if grid not in self._by_grid:
-            cover = resample(self._masks, grid).flatten(2).mT[:, None]
-            owner = torch.arange(cover.shape[-1]) == cover.argmax(-1, keepdim=True)
-            owner = (owner & (cover.sum(-1, keepdim=True) >= 0.3)).float().to(self._words.device)
-            own, rivals = (owner @ words[:, None] > 0 for words in (self._words, self._rival_words))
-            self._by_grid[grid] = owner, own, rivals
+            cover, near, tied = (resample(m, grid).flatten(2).mT[:, None] for m in self._maps)
+            most = torch.arange(cover.shape[-1]) == cover.argmax(-1, keepdim=True)
+            owner = (most & (cover.sum(-1, keepdim=True) >= MIN_COVER)).float()
+            own, rivals = (
+                o @ self._words[:, None] > 0 for o in (owner, owner @ self._live[:, None])
+            )
+            near, tied = ((m * owner).sum(-1, keepdim=True) for m in (near, tied))
+            parts = owner, own, rivals, near, tied
+            self._by_grid[grid] = Pixels(*(part.to(self._device) for part in parts))
         return self._by_grid[grid]
 
     def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Tensor:
-        """What to add to the attention probabilities of logits L0, at this involvement."""
-        owner, own, rivals = self._masks_at(grid)
+        """What to add to the attention probabilities of logits L0; `Lu` is for the paper's."""
+        owner, own, rivals, near, tied = self._pixels(grid)
         settings, P0 = self._settings, L0.softmax(-1)
         # The user's boxes act in full from the first step, when the layout is still open.
         s = self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
-        if self._any_placed:
-            words = self._words * self._placed[..., None]
-            L = correction.gather(L0, owner, words[:, None])
-        else:
-            L = L0
+        L = L0 if self._placing is None else correction.gather(L0, owner, near, *self._placing)
         if Lu is not None:
             L1 = correction.eliminate_conflicts(L, Lu, rivals) if settings.eliminate else L
             L2 = correction.enhance_target(L, L1) if settings.enhance else L1
             return correction.blend(L0, L2, s).softmax(-1) - P0
-        if not settings.eliminate:
-            P = L.softmax(-1)
-        elif settings.enhance:
-            P = correction.hand_over(L, rivals, own)
+        if settings.eliminate:
+            P = correction.hand_over(L, rivals, own, near if settings.enhance else 0)
         else:
-            P = correction.drop_rivals(L, rivals)
-        return correction.blend(P0, P, s) - P0
+            P = L.softmax(-1)
+        return s * (correction.fade_copies(P, own, near, tied) - P0)

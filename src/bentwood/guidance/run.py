@@ -1,4 +1,4 @@
-"""One guided call of a pipeline: at which steps to look, and at which to correct."""
+"""One guided call of a pipeline: it looks, finds regions, and corrects each layer."""
 
 from functools import partial
 from typing import Any
@@ -13,11 +13,11 @@ from bentwood.attention.maps import Maps, detector_grid
 from bentwood.attention.tap import Attention, Listener
 from bentwood.detection.regions import Regions, placed_regions
 from bentwood.detection.tracker import Tracker
-from bentwood.guidance.correction import involvement
 from bentwood.guidance.editor import Editor, token_matrix
 from bentwood.guidance.plan import plans_for
 from bentwood.guidance.report import Report, Sighting
 from bentwood.guidance.request import Request
+from bentwood.guidance.schedule import involvement_at, is_settled, should_look
 from bentwood.guidance.settings import Settings
 
 TOO_SHORT = "The run ended before any region could be used; use more steps, or boxes=."
@@ -38,6 +38,8 @@ class Run:
                 [obj.count for obj in plans[image].objects],
                 plans[image].boxes,
                 boundary=settings.boundary,
+                room=settings.room,
+                single=settings.single,
             )
             for image in self._active
         }
@@ -68,14 +70,8 @@ class Run:
             boxed = {i: self._plans[i] for i in self._active if self._plans[i].boxes}
             self._use({i: placed_regions(len(p.objects), p.boxes, grid) for i, p in boxed.items()})
 
-        # A long step stands for all the noise that it removes, so its middle counts.
-        middle = (step.noise + step.next_noise) / 2
-        s = involvement(middle, settings.start)
-        self._s = s if settings.smooth else float(s > 0)
-        wait = settings.reuse * (1 if step.noise > settings.settle else 4)
-        due = step.next_noise <= settings.start and self._looked_at - step.noise >= wait - 1
-        self._maps = None
-        if due:
+        self._s, self._maps = involvement_at(step, settings), None
+        if should_look(step, self._looked_at, settings):
             self._looked_at = step.noise
             words = token_matrix([self._plans[i].tokens for i in self._active], text.shape[1])
             self._maps = Maps(words.to(text.device), grid)
@@ -101,7 +97,7 @@ class Run:
             logits = attention.logits(self._index(self._active, step.rows[:1]))
             self._maps.add(logits.softmax(-1), grid)
             if name == self._denoiser.last_read:
-                self._detect(self._maps.result(), step.noise)
+                self._detect(self._maps.result(), step)
         if self._editor is None or not (self._s or self._editor.has_boxes):
             return output
         for run in step.rows:
@@ -117,13 +113,15 @@ class Run:
                 self.reports[image].reason = None
         return output
 
-    def _detect(self, maps: np.ndarray, noise: float) -> None:
-        found, room = {}, self._settings.room and noise > self._settings.settle
+    def _detect(self, maps: np.ndarray, step: Step) -> None:
+        found = {}
         for image, own in zip(self._active, maps, strict=True):
             report = self.reports[image]
             own = own[: len(report.objects)]
-            found[image] = self._trackers[image].update(own, room=room)
-            report.history.append(Sighting(noise, own, found[image]))
+            found[image] = self._trackers[image].update(
+                own, settled=is_settled(step, self._settings)
+            )
+            report.history.append(Sighting(step.noise, own, found[image]))
             if not report.guided:
                 report.reason = TOO_SHORT if found[image].found.any() else NO_REGIONS
         self._use(found)

@@ -10,8 +10,8 @@ from bentwood.core.errors import InputError
 class Settings:
     """Noise levels run from 1000 (pure noise) to 0, as Stable Diffusion's timesteps do."""
 
-    start: float = 900  # the noise level at which the correction begins
-    settle: float = 500  # below this level the regions are looked for less often
+    start: float = 800  # the noise level at which the correction begins
+    settle: float = 500  # below this level the layout is taken as settled
     reuse: float = 50  # how far the noise falls before regions are found anew; 0 is every step
     margin: float = 0.125  # how far the edit reaches past a mask, as a fraction of the side
     edit: Literal["shares", "logits"] = "shares"  # "logits" is the paper's arithmetic
@@ -20,6 +20,7 @@ class Settings:
     enhance: bool = True  # Target Enhancement
     smooth: bool = True  # Smooth Involvement
     room: bool = True  # give an object that has no region a place to appear in
+    single: bool = True  # keep "a cat" from becoming two
 
     def __post_init__(self) -> None:
         if self.edit not in ("shares", "logits"):
@@ -31,7 +32,7 @@ class Settings:
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(start=800, settle=0, reuse=0, margin=0, edit="logits", room=False),
+    "paper": Settings(reuse=0, margin=0, edit="logits", room=False, single=False),
 }
 
 

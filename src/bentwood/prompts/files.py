@@ -96,7 +96,7 @@ def _table_records(text: str) -> Records:
 
 def _entry(number: int, record: Mapping[str, Any]) -> Entry:
     prompt, negative, seed = (
-        "" if record.get(key) is None else str(record[key]).strip()
+        "" if record.get(key) is None else " ".join(str(record[key]).split())
         for key in ("prompt", "negative", "seed")
     )
     if not prompt:

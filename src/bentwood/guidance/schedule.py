@@ -1,0 +1,27 @@
+"""When to look for regions, and how strongly to correct. Both go by noise level alone."""
+
+from bentwood.attention.calls import Step
+from bentwood.guidance.correction import involvement
+from bentwood.guidance.settings import Settings
+
+# Regions serve the steps after the one that finds them. A step that ends this far past the start
+# must look, or a run of few steps would be corrected too late.
+OVERSHOOT = 50
+SETTLED_REUSE = 4  # how many times longer regions are reused once the layout has settled
+
+
+def involvement_at(step: Step, settings: Settings) -> float:
+    """A long step stands for all the noise that it removes, so its middle counts."""
+    s = involvement((step.noise + step.next_noise) / 2, settings.start)
+    return s if settings.smooth else float(s > 0)
+
+
+def is_settled(step: Step, settings: Settings) -> bool:
+    return step.noise <= settings.settle
+
+
+def should_look(step: Step, looked_at: float, settings: Settings) -> bool:
+    """The paper's box reuse: look again only when the noise has fallen far enough."""
+    begun = involvement_at(step, settings) > 0 or step.next_noise <= settings.start - OVERSHOOT
+    wait = settings.reuse * (SETTLED_REUSE if is_settled(step, settings) else 1)
+    return begun and looked_at - step.noise >= wait - 1  # timesteps are rounded

@@ -52,15 +52,15 @@ def smallest_first(masks: Sequence[Mask]) -> Mask:
 
 
 def nearness(distance: Map) -> Map:
-    """From 1 at a region's centre to 0.6 at its rim, at distance 1, and soon to 0 beyond."""
-    return np.exp(-0.5 * distance**4)
+    """From 1 at a region's centre to 0.3 at its rim, at distance 1, and soon to 0 beyond."""
+    return np.exp(-0.5 * (distance / 0.8) ** 4)
 
 
 def box_centre(box: Box, grid: tuple[int, ...]) -> Map:
     """Each cell's nearness to the centre of a box."""
     cells = np.argwhere(box_mask(box, grid))
     offsets = np.moveaxis(np.indices(grid), 0, -1) - cells.mean(0)
-    radii = 0.75 * (np.ptp(cells, axis=0) + 1) / 2  # an object does not fill its box's corners
+    radii = (np.ptp(cells, axis=0) + 1) / 2
     return nearness(np.linalg.norm(offsets / radii, axis=-1))
 
 

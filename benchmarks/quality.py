@@ -30,7 +30,7 @@ VARIANTS = PRESETS | {
     "no-room": replace(DEFAULT, room=False),
     "no-margin": replace(DEFAULT, margin=0),
     "no-reuse": replace(DEFAULT, reuse=0),
-    "start-800": replace(DEFAULT, start=800),
+    "no-single": replace(DEFAULT, single=False),
     "logits": replace(DEFAULT, edit="logits"),
 }
 

@@ -41,7 +41,7 @@ def sd15() -> diffusers.StableDiffusionPipeline:
     parts = vae, CLIPTextModel(text).eval(), small_tokenizer(77), unet, scheduler
     pipe = diffusers.StableDiffusionPipeline(*parts, None, None, None, False)
     device = choose_device()
-    return pipe.to(device, torch.float16 if device.type == "cuda" else torch.float32)
+    return pipe.to(device, torch.float16) if device.type == "cuda" else pipe.to(device)
 
 
 def run(pipe, guided: bool, steps: int, size: int, **options) -> None:

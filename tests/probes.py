@@ -20,13 +20,21 @@ class Edits:
         return {position for mask in moved for position in mask.nonzero().flatten().tolist()}
 
 
+def dense(change, like):
+    """A change over all tokens."""
+    whole = torch.zeros_like(like)
+    whole[..., change.tokens] = change.amounts
+    return whole
+
+
 @contextmanager
 def watch_edits():
     edits, original = Edits(), Editor.change
 
     def change(self, L0, Lu, grid, s):
-        edits.changes.append((grid, original(self, L0, Lu, grid, s)))
-        return edits.changes[-1][1]
+        result = original(self, L0, Lu, grid, s)
+        edits.changes.append((grid, dense(result, L0)))
+        return result
 
     with mock.patch.object(Editor, "change", change):
         yield edits

@@ -39,14 +39,14 @@ def test_hand_over_on_a_worked_example():
     L0 = torch.tensor([[0.6, 0.03, 0.01, 0.16, 0.2]]).log()
     own, rivals = torch.tensor([[0, 1, 1, 0, 0]]).bool(), torch.tensor([[0, 0, 0, 0, 1]]).bool()
     expected = torch.tensor([[0.6, 0.18, 0.06, 0.16, 0]])
-    torch.testing.assert_close(correction.hand_over(L0, rivals, own), expected)
+    torch.testing.assert_close(correction.hand_over(L0.softmax(-1), rivals, own), expected)
 
 
 @given(seeds, st.sampled_from([0.1, 3, 300]))
 def test_hand_over_moves_only_the_rivals_share(seed, spread):
     generator = torch.Generator().manual_seed(seed)
     L0, (rivals, own) = torch.randn(2, 12, 6, generator=generator) * spread, masks(generator)
-    P0, P = L0.softmax(-1), correction.hand_over(L0, rivals, own)
+    P0, P = L0.softmax(-1), correction.hand_over(L0.softmax(-1), rivals, own)
     torch.testing.assert_close(P.sum(-1), torch.ones(2, 12))
     assert (P[:, rivals] == 0).all()
     assert (P[:, own] >= P0[:, own]).all()
@@ -57,7 +57,9 @@ def test_far_from_the_centre_less_is_handed_over_and_copies_fade():
     L0 = torch.tensor([[0.6, 0.1, 0.3]]).log().expand(3, 3)
     own, rivals = torch.tensor([False, True, False]), torch.tensor([False, False, True])
     near, tied = torch.tensor([[1.0], [0], [0]]), torch.tensor([[1.0], [1], [0]])
-    P = correction.fade_copies(correction.hand_over(L0, rivals, own, near), own, near, tied)
+    P = correction.fade_copies(
+        correction.hand_over(L0.softmax(-1), rivals, own, near), own, near, tied
+    )
     torch.testing.assert_close(P, torch.tensor([[0.6, 0.4, 0], [0.6, 0.05, 0], [0.6, 0, 0]]))
 
 

@@ -13,6 +13,7 @@ from bentwood.detection.regions import correct_boundary, otsu, smallest_first, w
 from bentwood.detection.tracker import Tracker
 from bentwood.guidance.editor import Editor
 from bentwood.guidance.plan import Plan
+from tests.probes import dense
 
 seeds = st.integers(0, 10_000)
 Y, X = np.mgrid[:24, :32]
@@ -96,6 +97,12 @@ def test_touching_look_alikes_that_both_nouns_light_up(seed, radii):
     assert holds(second, right)
 
 
+def test_look_alikes_keep_their_names_from_step_to_step():
+    both, tracker = disc(8, 12, 6) | disc(23, 12, 6), Tracker([1, 1])
+    lefts = {bool(tracker.update(maps_of(both, both, seed=s)).masks[0, 12, 8]) for s in range(12)}
+    assert len(lefts) == 1
+
+
 def test_a_slight_preference_settles_who_is_who():
     left, right = disc(8, 12, 6), disc(23, 12, 6)
     masks = Tracker([1, 1]).update(maps_of(0.9 * left + right, 0.5 * left + 0.4 * right)).masks
@@ -152,7 +159,7 @@ def test_a_missing_object_gets_free_room_and_is_not_suppressed_without(echo):
 
     regions = Tracker([1, 1], room=False).update(maps)
     assert regions.found.tolist() == [True, False]
-    change = editor([[1], [2]], regions, 4).change(torch.randn(1, 1, X.size, 4), None, X.shape, 1)
+    change = edit([[1], [2]], regions, torch.randn(*X.shape, 4).softmax(-1))
     assert (change[..., 2] == 0).all()
 
 
@@ -170,10 +177,12 @@ def test_the_scale_of_the_maps_does_not_matter(seed, scale):
     assert np.array_equal(one, other)
 
 
-def editor(tokens, regions, length):
-    conflicts = (~np.eye(len(tokens), dtype=bool)).tolist()
-    plan = Plan("", [], tokens, conflicts, {}, [], None)
-    return Editor([plan], [regions], torch.zeros(1, length, 1), Settings(), 1.0)
+def edit(tokens, regions, P):
+    """The default edit's change to (height, width, tokens) probabilities."""
+    plan = Plan("", [], tokens, (~np.eye(len(tokens), dtype=bool)).tolist(), {}, [], None)
+    editor = Editor([plan], [regions], torch.zeros(1, P.shape[-1], 1), Settings(), 1.0)
+    L0 = P.log().flatten(0, 1)[None, None]
+    return dense(editor.change(L0, None, P.shape[:2], 1), L0).view(P.shape)
 
 
 @pytest.mark.slow
@@ -188,10 +197,7 @@ def test_real_stable_diffusion_maps(shared, fresh):
         assert regions.masks.sum(0).max() == 1
         assert not regions.placed.any()
 
-        P0 = torch.from_numpy(P).view(1, 1, 256, 77)
-        edited = (P0 + editor(tokens, regions, 77).change(P0.log(), None, (16, 16), 1)).view(
-            P.shape
-        )
+        edited = torch.from_numpy(P) + edit(tokens, regions, torch.from_numpy(P))
         assert edited.isfinite().all()
         untouched = [0, *range(12, 77)]
         assert np.array_equal(edited[..., untouched], P[..., untouched])

@@ -121,13 +121,16 @@ def test_the_paper_preset_matches_a_processor_written_from_the_paper(pipe, monke
 
 
 def test_boxes_move_the_right_tokens_in_the_right_pixels(pipe):
-    with guide(pipe, boxes=HALVES) as guidance, watch_edits() as edits:
+    with (
+        guide(pipe, boxes=HALVES, preset=Settings(single=False)) as guidance,
+        watch_edits() as edits,
+    ):
         run(pipe)
     assert guidance.reports[0].boxes == [[HALVES["cat"]], [HALVES["dog"]]]
-    for (height, width), change in edits.changes:
+    for (height, width), change in edits.changes[: len(denoiser_of(pipe).layers)]:
         left, right = change.view(-1, height, width, 77).chunk(2, dim=2)
-        assert left[..., DOG].max() <= 1e-6 < left[..., CAT].sum()
-        assert right[..., CAT].max() <= 1e-6 < right[..., DOG].sum()
+        assert left[..., DOG].max() <= 1e-6 < left[:, height // 2, width // 4, CAT].sum()
+        assert right[..., CAT].max() <= 1e-6 < right[:, height // 2, width // 4, DOG].sum()
 
 
 def test_only_the_named_conflicts_are_edited(pipe):

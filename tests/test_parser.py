@@ -31,6 +31,7 @@ KINDS = {
     "a fly and a bee, the fly is green": ["fly green", "bee"],
     "a bear and a crow in the style of Van Gogh and Monet": ["bear", "crow"],
     "A Golden Retriever And A Siamese Cat": ["Golden Retriever", "Siamese Cat"],
+    "a cat and a dog rest together on a couch": ["cat", "dog", "couch"],
     "": [],
 }
 

@@ -13,6 +13,7 @@ from torch import Tensor
 # The paper's ramp takes four of its 50 steps, which are 20 timesteps apart.
 RAMP_STAGES = 4
 RAMP_STAGE_LENGTH = 20
+TINY = 1e-30
 
 
 def eliminate_conflicts(L0: Tensor, Lu: Tensor, rivals: Tensor) -> Tensor:
@@ -40,15 +41,15 @@ def blend(original: Tensor, corrected: Tensor, s: Tensor | float) -> Tensor:
     return torch.lerp(original, corrected, s)
 
 
-def hand_over(L0: Tensor, rivals: Tensor, own: Tensor, near: Tensor | float = 1) -> Tensor:
+def hand_over(P: Tensor, rivals: Tensor, own: Tensor, near: Tensor | float = 1) -> Tensor:
     """Elimination and enhancement in one: the rivals' probability goes to the region's phrase.
 
     Every other token keeps its share, the start token above all. Only the fraction `near` of
     each pixel's freed probability is handed over; the rest attends to nothing.
     """
-    P = L0.softmax(-1)
     lost = P * rivals
-    heirs = L0.masked_fill(~own, torch.finfo(L0.dtype).min).softmax(-1) * own
+    heirs = (P + TINY) * own
+    heirs = heirs / heirs.sum(-1, keepdim=True).clamp(min=TINY)
     return P - lost + near * lost.sum(-1, keepdim=True) * heirs
 
 

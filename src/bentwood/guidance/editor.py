@@ -47,6 +47,13 @@ class Pixels(NamedTuple):
     tied: Tensor
 
 
+class Change(NamedTuple):
+    """What to add to the attention probabilities of some tokens."""
+
+    tokens: Tensor | slice
+    amounts: Tensor  # (images, heads, pixels, those tokens)
+
+
 class Editor:
     """One set of regions, as masks over pixels and tokens. It never reads from the device."""
 
@@ -64,8 +71,15 @@ class Editor:
         # An object with no region is suppressed nowhere.
         live = [np.array(p.conflicts) & r.found for p, r in zip(plans, regions, strict=True)]
         self._words, self._live = words, _stacked(live, count, axes=2)
+        # One that conflicts with none keeps its region to itself, unedited.
+        edited = [
+            np.any(p.conflicts, axis=1) | r.placed for p, r in zip(plans, regions, strict=True)
+        ]
+        reach = _stacked([_reach(r, settings.margin) for r in regions], count)
+        positions = {position for plan in plans for own in plan.tokens for position in own}
+        self._tokens = torch.tensor(sorted(positions), device=like.device)
         self._maps = [
-            _stacked([_reach(r, settings.margin) for r in regions], count),
+            reach * _stacked(edited, count)[..., None, None],
             _stacked([r.near for r in regions], count),
             _stacked([r.tied for r in regions], count),
         ]
@@ -90,8 +104,8 @@ class Editor:
             self._by_grid[grid] = Pixels(*(part.to(self._device) for part in parts))
         return self._by_grid[grid]
 
-    def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Tensor:
-        """What to add to the attention probabilities of logits L0; `Lu` is for the paper's."""
+    def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
+        """The change to the attention of logits L0. With `Lu`, it is the paper's."""
         owner, own, rivals, near, tied = self._pixels(grid)
         settings, P0 = self._settings, L0.softmax(-1)
         # The user's boxes act in full from the first step, when the layout is still open.
@@ -100,9 +114,12 @@ class Editor:
         if Lu is not None:
             L1 = correction.eliminate_conflicts(L, Lu, rivals) if settings.eliminate else L
             L2 = correction.enhance_target(L, L1) if settings.enhance else L1
-            return correction.blend(L0, L2, s).softmax(-1) - P0
+            return Change(slice(None), correction.blend(L0, L2, s).softmax(-1) - P0)
+
+        # Unless an object is being placed, only the objects' own few tokens change.
+        tokens = self._tokens if L is L0 else slice(None)
+        P0, own, rivals = P0[..., tokens], own[..., tokens], rivals[..., tokens]
+        P = P0 if L is L0 else L.softmax(-1)
         if settings.eliminate:
-            P = correction.hand_over(L, rivals, own, near if settings.enhance else 0)
-        else:
-            P = L.softmax(-1)
-        return s * (correction.fade_copies(P, own, near, tied) - P0)
+            P = correction.hand_over(P, rivals, own, near if settings.enhance else 0)
+        return Change(tokens, s * (correction.fade_copies(P, own, near, tied) - P0))

@@ -106,8 +106,9 @@ class Run:
             if self._empty is not None:
                 key = layer.module.to_k(self._empty).unflatten(-1, (attention.key.shape[1], -1))
                 Lu = attention.logits(rows, key.transpose(1, 2))
-            change = self._editor.change(attention.logits(rows), Lu, grid, self._s)
-            output = output.index_add(0, rows, (change @ attention.value[rows].float()).to(output))
+            tokens, amounts = self._editor.change(attention.logits(rows), Lu, grid, self._s)
+            values = attention.value[rows][..., tokens, :].float()
+            output = output.index_add(0, rows, (amounts @ values).to(output))
         for image in self._edited:
             if self._s or self._plans[image].boxes:
                 self.reports[image].reason = None

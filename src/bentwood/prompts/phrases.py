@@ -36,7 +36,7 @@ def _at(words: list[Word], index: int) -> Word:
     return words[index] if 0 <= index < len(words) else _END
 
 
-def _continues(words: list[Word], index: int, singular: bool, subject: bool) -> bool:
+def _continues(words: list[Word], index: int, singular: bool, opener: Kind) -> bool:
     """Whether the word after a noun belongs to the same phrase ("teddy bear", not "cat sits")."""
     before, word, after = (_at(words, index + step) for step in (-1, 0, 1))
     leads_on = after.kind in NOUNS
@@ -52,10 +52,15 @@ def _continues(words: list[Word], index: int, singular: bool, subject: bool) -> 
         return False
     if word.plural:
         verb = word.among(lexicon.ACTIONS) and after.kind not in (Kind.STOP, Kind.COMMA, Kind.AND)
-        verb = verb or (subject and word.kind is Kind.VERB and after.kind is Kind.PREPOSITION)
+        verb = verb or (
+            opener is not Kind.PREPOSITION
+            and word.kind is Kind.VERB
+            and after.kind is Kind.PREPOSITION
+        )
         return not (verb or (singular and not leads_on))
     if word.among(lexicon.ACTIONS) and after.kind in (Kind.PREPOSITION, Kind.ADVERB):
-        return not before.plural and word.kind is Kind.NOUN and word.text != "play"
+        many = before.plural or opener is Kind.AND  # "a cat and a dog rest on", but "a tv stand on"
+        return word.kind is Kind.NOUN and not many
     return not (word.kind is Kind.VERB and (before.plural or word.among(lexicon.ACTIONS)))
 
 
@@ -83,13 +88,12 @@ def _phrase_at(words: list[Word], start: int) -> tuple[Phrase, int] | None:
     if not determiners and _starts_verb(words, start):
         return None
     singular = bool(determiners) and determiners[-1].text in SINGULAR
-    subject = _at(words, start - 1).kind is not Kind.PREPOSITION
 
     index, head = first, None
     while True:
         word, before = _at(words, index), _at(words, index - 1)
         if head == index - 1:
-            if not _continues(words, index, singular, subject):
+            if not _continues(words, index, singular, _at(words, start - 1).kind):
                 break
         elif word.kind in (Kind.AND, Kind.COMMA) and index > first:
             # "black and white cow", "red, shiny ball"; but a comma between tags ends the phrase.

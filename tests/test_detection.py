@@ -207,3 +207,13 @@ def test_real_stable_diffusion_maps(shared, fresh):
             assert edited[mask][:, rivals].abs().max() < 1e-3 * P[mask][:, rivals].max()
     for a, b in pairwise(masks):
         assert ((a & b).sum((1, 2)) / (a | b).sum((1, 2))).min() > 0.75
+
+
+def test_rounding_does_not_tip_the_regions():
+    """A batch rounds otherwise than a single run, so no step may rest on an exact tie."""
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        maps = rng.gamma(2, size=(3, 8, 12))
+        nudged = maps * (1 + 1e-9 * rng.normal(size=maps.shape))
+        one, other = (Tracker([1, 1, 2]).update(m).masks for m in (maps, nudged))
+        assert np.array_equal(one, other), seed

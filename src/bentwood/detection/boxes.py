@@ -73,7 +73,7 @@ def assign(scores: Map, counts: Sequence[int]) -> list[int]:
     owners = np.full(len(scores), -1)
     boxes, objects = linear_sum_assignment(scores, maximize=True)
     owners[boxes] = objects
-    for box in np.argsort(-scores.sum(1), kind="stable"):
+    for box in np.argsort(-scores.max(1), kind="stable"):
         if owners[box] < 0:
             wanted = np.bincount(owners[owners >= 0], minlength=len(counts)) < counts
             owners[box] = (scores[box] + COPY_BONUS * scores[box].sum() * wanted).argmax()

@@ -45,7 +45,7 @@ def _log_likelihoods(places: Map, signatures: Map, weighted: Map) -> Map:
 
 
 def instances(places: Map, signatures: Map, weights: Map, count: int, guesses: list[Map]) -> Map:
-    """The instance, of `count`, of each cell. `guesses` are memberships to start from as well."""
+    """Label each cell with one of `count` instances. `guesses` are memberships to start from."""
     scale = np.sqrt(np.cov(places.T, aweights=weights, bias=True).trace()) + 1e-9
     features = np.concatenate([places / scale, signatures], axis=1)
     padded = [np.pad(guess, ((0, 0), (0, count - guess.shape[1])))[None] for guess in guesses]
@@ -55,4 +55,7 @@ def instances(places: Map, signatures: Map, weights: Map, count: int, guesses: l
         earlier, members = members, scores == scores.max(-1, keepdims=True)
         if np.array_equal(earlier, members):
             break
-    return np.asarray(scores[(scores.max(-1) @ weights).argmax()].argmax(-1))
+    labels = scores[(scores.max(-1) @ weights).argmax()].argmax(-1)
+    # Seedings that find the same instances tie, so name each instance after its first cell.
+    _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return firsts[inverse]

@@ -6,6 +6,7 @@ the line where the nouns differ, and shape draws it where both nouns light up bo
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bentwood.detection.boxes import Map
 
@@ -44,7 +45,9 @@ def _log_likelihoods(places: Map, signatures: Map, weighted: Map) -> Map:
     return -0.5 * (np.log(determinant) + place + signature / SIGNATURE_SPREAD**2)
 
 
-def instances(places: Map, signatures: Map, weights: Map, count: int, guesses: list[Map]) -> Map:
+def instances(
+    places: Map, signatures: Map, weights: Map, count: int, guesses: list[Map]
+) -> NDArray[np.int_]:
     """Label each cell with one of `count` instances. `guesses` are memberships to start from."""
     scale = np.sqrt(np.cov(places.T, aweights=weights, bias=True).trace()) + 1e-9
     features = np.concatenate([places / scale, signatures], axis=1)

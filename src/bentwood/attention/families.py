@@ -7,6 +7,7 @@ from typing import Any
 from diffusers import UNet2DConditionModel
 from torch import nn
 
+from bentwood.core.devices import is_compiled
 from bentwood.core.errors import UnsupportedError
 
 # Objects show best at about this many cells a side: `up_blocks.1` of SD 1.x and 2.x,
@@ -71,8 +72,7 @@ def _unet_layers(unet: Any) -> dict[str, Layer]:
 def denoiser_of(pipe: Any) -> Denoiser:
     """Describe the pipeline's denoiser, or say why it cannot be guided."""
     unet = getattr(pipe, "unet", None)
-    parts = unet.modules() if isinstance(unet, nn.Module) else ()
-    if any(hasattr(m, "_orig_mod") or m._compiled_call_impl is not None for m in parts):
+    if isinstance(unet, nn.Module) and is_compiled(unet):
         raise UnsupportedError(
             "The denoiser is compiled, and torch.compile skips guidance's hooks; "
             "guide a pipeline whose UNet is not compiled."

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from bentwood.cli.generate import generate
-from bentwood.cli.output import progress_bar, quiet_libraries, say
+from bentwood.cli.quiet import quiet_libraries
 from bentwood.core.errors import BentwoodError
+from bentwood.core.messages import progress_bar, say
 from bentwood.prompts import markup, parser
 
 app = typer.Typer(

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bentwood.cli.output import progress_bar, quiet_libraries, say
+from bentwood.cli.quiet import quiet_libraries
 from bentwood.core.errors import InputError
+from bentwood.core.messages import progress_bar, say
 from bentwood.models import DEFAULT_MODEL
 from bentwood.models.schedulers import SCHEDULERS
 from bentwood.prompts.files import Entry, read_prompts

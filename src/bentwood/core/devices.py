@@ -1,4 +1,7 @@
-"""Choosing a device and a precision."""
+"""Choosing a device and a precision, and seeding a device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -27,3 +30,28 @@ def choose_dtype(name: str | None, device: torch.device) -> str:
     if name is not None and name not in DTYPES:
         raise InputError(f"There is no dtype {name!r}; use {', '.join(DTYPES)}.")
     return name or ("fp16" if device.type == "cuda" else "fp32")
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself; emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the CPU and this device for a block, and leave the caller's random state as it was."""
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        for other in others:
+            state = torch.Generator(other).manual_seed(seed).get_state()
+            torch.get_device_module(other).set_rng_state(state, other)
+        yield
+
+
+def is_compiled(model: torch.nn.Module) -> bool:
+    """Compiled code skips hooks that are added after its first call."""
+    return any(hasattr(m, "_orig_mod") or m._compiled_call_impl for m in model.modules())

@@ -1,5 +1,8 @@
 """The errors that a user can cause. Each message is one line that names the remedy."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
+
 
 class BentwoodError(Exception):
     """Base of every error that a user can cause."""
@@ -16,3 +19,13 @@ class UnsupportedError(BentwoodError):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    """Raise unless `value` is among `choices`, and name them: all, or the nearest of many."""
+    if isinstance(value, str) and value in choices:
+        return
+    if len(choices) <= 10:
+        raise InputError(f"There is no {what} {value!r}; use {', '.join(map(repr, choices))}.")
+    nearest = ", ".join(map(repr, get_close_matches(str(value), list(choices), cutoff=0)))
+    raise InputError(f"There is no {what} {value!r}; the nearest are {nearest}.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from PIL import Image, PngImagePlugin
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 
 from bentwood.core.errors import InputError, first_line
@@ -50,15 +51,27 @@ def picture_settings(path: Path) -> dict[str, Any] | None:
         return None
 
 
+def save_weights(
+    path: Path, kind: str, version: int, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]
+) -> None:
+    """Write a bentwood file of this kind and format version."""
+    header = {"format": f"bentwood.{kind}", "version": str(version), **metadata}
+    content = save({key: tensor.contiguous() for key, tensor in tensors.items()}, header)
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
 def load_weights(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and metadata of a bentwood file of this kind, up to this format version."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}; check the path.")
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot read {path}: {first_line(error)}; get a fresh copy.") from error
-    if metadata.get("format") != f"bentwood.{kind}":
+    if metadata.get("format") != f"bentwood.{kind}" or not metadata.get("version", "").isdecimal():
         raise InputError(f"{path} is not a bentwood {kind} file; name one that is.")
     if int(metadata["version"]) > version:
         raise InputError(f"{path} has format version {metadata['version']}; upgrade bentwood.")

@@ -1,7 +1,8 @@
-"""Loading pipelines, and the built-in weights."""
+"""Loading pipelines, generators and critics, and the built-in weights."""
 
 from pathlib import Path
 
 WEIGHTS = Path(__file__).with_name("weights")
 BUILTIN = "builtin"
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+DEFAULT_GENERATOR = "ceyda/butterfly_cropped_uniq1K_512"

@@ -11,10 +11,11 @@ from diffusers.loaders.single_file_utils import (
 )
 
 from bentwood.core.devices import DTYPES, choose_device, choose_dtype
-from bentwood.core.errors import BentwoodError, InputError, UnsupportedError, first_line
+from bentwood.core.errors import InputError, UnsupportedError, first_line
 from bentwood.models import BUILTIN, DEFAULT_MODEL
 from bentwood.models.card import FOLDER
 from bentwood.models.schedulers import check_scheduler, set_scheduler
+from bentwood.models.sources import loading
 
 _FILE_PIPELINES = {
     "v1": "StableDiffusionPipeline",
@@ -46,21 +47,9 @@ def _from_folder(source: str, dtype: Any) -> Any:
 
 
 def _load(model: str, dtype: Any) -> Any:
-    source = FOLDER if model == BUILTIN else Path(model).expanduser()
-    is_path = model.startswith((".", "/", "~")) or source.suffix in (".safetensors", ".ckpt")
-    if is_path and not source.exists():
-        raise InputError(f"The model {model} does not exist; check the path.")
-    try:
-        if source.is_file():
-            return _from_file(str(source), dtype)
-        return _from_folder(str(source) if source.exists() else model, dtype)
-    except BentwoodError:
-        raise
-    except Exception as error:  # the hub, torch and safetensors each have errors of their own
-        raise InputError(
-            f"Cannot load the model {model!r} ({first_line(error)[:200]}); check its name and "
-            f"your connection, or name a diffusers folder, a checkpoint file or {BUILTIN!r}."
-        ) from error
+    others = f"a diffusers folder, a checkpoint file or {BUILTIN!r}"
+    with loading("model", str(FOLDER) if model == BUILTIN else model, others) as source:
+        return (_from_file if Path(source).is_file() else _from_folder)(source, dtype)
 
 
 def _add_loras(pipe: Any, loras: Sequence[str]) -> None:

@@ -1,29 +1,7 @@
-"""Messages and progress go to standard error, so that standard output holds only results."""
+"""Keep other libraries' chatter off the terminal."""
 
 import os
-import sys
 import warnings
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-def progress_bar() -> "Progress":
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    return Progress(
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-    )
 
 
 def quiet_libraries() -> None:

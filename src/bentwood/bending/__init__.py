@@ -1,0 +1,1 @@
+"""Modules and operations that bend a layer, their training, and the bend file."""

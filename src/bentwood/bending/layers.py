@@ -1,0 +1,129 @@
+"""See and edit any layer of any module, through hooks.
+
+with editing(module, "main.8", lambda x: -x):
+    pictures = module(z)
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from bentwood.core.devices import is_compiled
+from bentwood.core.errors import InputError, UnsupportedError, check_choice
+from bentwood.models.generator import Generator, first_tensor
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    kind: str
+    shape: tuple[int, int, int]  # channels, height, width
+
+
+def _is_bendable(x: Tensor | None) -> bool:
+    return x is not None and x.is_floating_point() and x.ndim in (2, 3, 4)
+
+
+def _as_maps(x: Tensor) -> Tensor:
+    """(n, channels, height, width). A vector is one pixel; tokens are a square, or else a row."""
+    if x.ndim == 3:
+        side = math.isqrt(x.shape[1])
+        return x.mT.unflatten(2, (side if side**2 == x.shape[1] else 1, -1))
+    return x if x.ndim == 4 else x[:, :, None, None]
+
+
+def _parts(module: nn.Module) -> dict[str, nn.Module]:
+    if is_compiled(module) or any(isinstance(m, torch.jit.ScriptModule) for m in module.modules()):
+        raise UnsupportedError(
+            "The generator is compiled or scripted, which skips a bend's hooks; pass the plain one."
+        )
+    return {name: part for name, part in module.named_modules() if name}
+
+
+@contextmanager
+def editing(module: nn.Module, layer: str, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Pass the layer's output, as maps, through `edit`. A call that skips the layer raises."""
+    parts, ran = _parts(module), False
+    check_choice("layer", layer, parts)
+
+    def after_layer(_: nn.Module, __: Any, output: Any) -> Any:
+        nonlocal ran
+        ran, x = True, first_tensor(output)
+        if x is None or not _is_bendable(x):
+            raise UnsupportedError(f"The layer {layer!r} gives no feature maps; name another.")
+        y = edit(_as_maps(x))
+        y = y.flatten(2).mT.contiguous() if x.ndim == 3 else y.view(x.shape)
+        return tree_map(lambda leaf: y if leaf is x else leaf, output)
+
+    def after_module(*_: Any) -> None:
+        nonlocal ran
+        if not ran:
+            raise InputError(
+                f"The generator never calls the layer {layer!r}; name one of those that "
+                "`bentwood bend layers` lists."
+            )
+        ran = False
+
+    with (
+        parts[layer].register_forward_hook(after_layer),
+        module.register_forward_hook(after_module),
+    ):
+        yield
+
+
+def list_layers(generator: Generator) -> list[Layer]:
+    """The layers that can be bent, in the order that they finish."""
+    seen: dict[str, set[Layer]] = {}
+
+    def note(name: str, part: nn.Module, _: Any, output: Any) -> None:
+        if (x := first_tensor(output)) is not None and _is_bendable(x) and len(x) == 1:
+            channels, height, width = _as_maps(x).shape[1:]
+            layer = Layer(name, type(part).__name__, (channels, height, width))
+            seen.setdefault(name, set()).add(layer)
+
+    with ExitStack() as hooks:
+        for name, part in _parts(generator.module).items():
+            hooks.enter_context(part.register_forward_hook(partial(note, name)))
+        generator.pictures([0])
+    return [layers.pop() for layers in seen.values() if len(layers) == 1]
+
+
+def find_layer(generator: Generator, name: str | None, side: float) -> Layer:
+    """The named layer; or the first convolution whose maps are nearest to `side` pixels wide."""
+    layers = {layer.name: layer for layer in list_layers(generator)}
+    if not layers:
+        raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
+    if name is None:
+
+        def distance(layer: Layer) -> tuple[bool, float, bool]:
+            channels, *size = layer.shape
+            return channels <= 4, abs(math.log(max(size) / side)), "Conv" not in layer.kind
+
+        return min(layers.values(), key=distance)
+    if name not in layers and name in _parts(generator.module):
+        raise InputError(
+            f"The layer {name!r} is never called, or gives no feature maps of one shape; name one "
+            "of those that `bentwood bend layers` lists."
+        )
+    check_choice("layer", name, layers)
+    return layers[name]
+
+
+def feature_maps(generator: Generator, layer: str, seed: int) -> Tensor:
+    """The layer's output (channels, height, width) for one seed."""
+    kept = []
+
+    def keep(x: Tensor) -> Tensor:
+        kept.append(x[0].to(torch.float32, copy=True))
+        return x
+
+    with editing(generator.module, layer, keep):
+        generator.pictures([seed])
+    return kept[0]

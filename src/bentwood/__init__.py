@@ -12,20 +12,36 @@ from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
 
 if TYPE_CHECKING:
+    from bentwood.bending.bend import Bend
+    from bentwood.bending.files import load_bend
+    from bentwood.bending.layers import list_layers
+    from bentwood.bending.operations import hand_bend
     from bentwood.guidance.guide import Guidance, guide
     from bentwood.guidance.report import Report
     from bentwood.guidance.settings import Settings
+    from bentwood.models.critics import Critic
+    from bentwood.models.generator import Generator
+    from bentwood.models.generators import load_generator
     from bentwood.models.pipelines import load_pipeline
+    from bentwood.workflows.train import train_bend
 
 __all__ = [
+    "Bend",
     "BentwoodError",
+    "Critic",
+    "Generator",
     "Guidance",
     "PromptObject",
     "Report",
     "Settings",
     "guide",
+    "hand_bend",
+    "list_layers",
+    "load_bend",
+    "load_generator",
     "load_pipeline",
     "parse",
+    "train_bend",
 ]
 
 # These need torch, which takes seconds to import.
@@ -35,6 +51,14 @@ _LAZY = {
     "Report": "guidance.report",
     "Settings": "guidance.settings",
     "load_pipeline": "models.pipelines",
+    "Bend": "bending.bend",
+    "load_bend": "bending.files",
+    "list_layers": "bending.layers",
+    "hand_bend": "bending.operations",
+    "Critic": "models.critics",
+    "Generator": "models.generator",
+    "load_generator": "models.generators",
+    "train_bend": "workflows.train",
 }
 
 

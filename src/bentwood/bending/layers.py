@@ -95,12 +95,18 @@ def list_layers(generator: Generator) -> list[Layer]:
     return [layers.pop() for layers in seen.values() if len(layers) == 1]
 
 
-def find_layer(generator: Generator, name: str | None, side: float) -> Layer:
-    """The named layer; or the first convolution whose maps are nearest to `side` pixels wide."""
+def find_layer(
+    generator: Generator, name: str | None, share: float = 1 / 2, most: float = 64
+) -> Layer:
+    """The named layer; or the first convolution whose side is nearest `share` of the picture's.
+
+    That side is capped at `most` pixels.
+    """
     layers = {layer.name: layer for layer in list_layers(generator)}
     if not layers:
         raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
     if name is None:
+        side = min(share * max(generator.pictures([0]).shape[2:]), most)
 
         def distance(layer: Layer) -> tuple[bool, float, bool]:
             channels, *size = layer.shape

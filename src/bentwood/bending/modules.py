@@ -1,6 +1,6 @@
 """The trainable bending modules (the paper's section 2 and appendix A). Each keeps its shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import diffsort
@@ -30,14 +30,19 @@ def with_coordinates(x: Tensor, count: int) -> Tensor:
     return torch.cat([x, grid.to(x.dtype).expand(len(x), -1, -1, -1)], 1)
 
 
+def check_sortable(shape: Sequence[int], sort: str) -> None:
+    """Raise unless maps (channels, height, width) can be sorted this way."""
+    for dim in SORTS[sort]:
+        if not 2 <= (size := shape[dim - 1]) <= MAX_SORTED:
+            raise InputError(
+                f"A side of {size} cannot be sorted; name a layer of 2 to {MAX_SORTED} pixels a side."
+            )
+
+
 def soft_sort(x: Tensor, scores: Tensor, dim: int, steepness: float) -> Tensor:
     """Reorder `x` along `dim` by rising scores (n, size), with a differentiable bitonic network."""
-    if not 2 <= (size := x.shape[dim]) <= MAX_SORTED:
-        raise InputError(
-            f"A side of {size} cannot be sorted; name a layer of 2 to {MAX_SORTED} pixels a side."
-        )
     with torch.autocast(x.device.type, enabled=False), torch.inference_mode(False):
-        network = _sorting_network("bitonic", size, x.device)
+        network = _sorting_network("bitonic", x.shape[dim], x.device)
     with torch.autocast(x.device.type, enabled=False):
         _, permutation = diffsort.sort(network, scores.to(x.dtype), steepness)
     return (x.transpose(dim, 3) @ permutation[:, None]).transpose(dim, 3)
@@ -64,6 +69,15 @@ class BendingModule(nn.Module):
         residual: bool,
     ) -> None:
         super().__init__()
+        self.settings = {
+            "channels": channels,
+            "hidden": hidden,
+            "activation": activation,
+            "coordinates": coordinates,
+            "sort": sort,
+            "steepness": steepness,
+            "residual": residual,
+        }
         self.activation, self.dims = ACTIVATIONS[activation], SORTS[sort]
         self.coordinates = 0 if coordinates == "none" else len(coordinates)
         self.steepness, self.residual = steepness, residual

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from bentwood.cli.bend import bend
 from bentwood.cli.generate import generate
 from bentwood.cli.quiet import quiet_libraries
 from bentwood.core.errors import BentwoodError
@@ -53,6 +54,7 @@ def parse(
 
 
 app.command()(generate)
+app.add_typer(bend, name="bend")
 
 
 def main() -> None:

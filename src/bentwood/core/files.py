@@ -1,5 +1,6 @@
 """Atomic writes, pictures that carry their settings, and versioned weight files."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image, PngImagePlugin
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -49,6 +51,15 @@ def picture_settings(path: Path) -> dict[str, Any] | None:
             return dict(json.loads(picture.info[PNG_KEY]))
     except (OSError, KeyError, ValueError):
         return None
+
+
+def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
+    """The SHA-256 of the text, and then of each key and its tensor's bytes, in key order."""
+    sha = hashlib.sha256(text.encode())
+    for key in sorted(tensors):
+        sha.update(key.encode())
+        sha.update(tensors[key].cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return sha.hexdigest()
 
 
 def save_weights(

@@ -44,6 +44,7 @@ class Generator:
     latents: Callable[[int], Any]
     output_range: tuple[float, float] = (-1, 1)
     name: str | None = None
+    source: str | None = None  # what `load_generator` needs to load it again
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):

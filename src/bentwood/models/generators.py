@@ -32,7 +32,8 @@ def load_generator(name: str | Path = DEFAULT_GENERATOR, *, device: str | None =
             network = from_checkpoint(load_file(file))
         else:
             network = from_checkpoint(torch.load(file, "cpu", weights_only=True))
-    return Generator(network.to(where), lambda n: torch.randn(n, network.latent), (0, 1), name)
+    network.to(where)
+    return Generator(network, lambda n: torch.randn(n, network.latent), (0, 1), name, name)
 
 
 def run_factory(factory: str, *, device: str | None = None) -> Generator:

@@ -18,6 +18,14 @@ def enlarged(picture: Image.Image, side: int = 192) -> Image.Image:
     return picture.resize(size, Image.Resampling.LANCZOS)
 
 
+def fitted(picture: Image.Image, side: int) -> Image.Image:
+    """The picture with its longer side at `side`. Enlarged pixels stay square."""
+    factor = side / max(picture.size)
+    width, height = (max(1, round(factor * length)) for length in picture.size)
+    method = Image.Resampling.NEAREST if factor > 1 else Image.Resampling.LANCZOS
+    return picture.resize((width, height), method)
+
+
 def sheet(
     rows: Sequence[Sequence[Image.Image]], columns: Sequence[str], labels: Sequence[str] = ()
 ) -> Image.Image:
@@ -45,3 +53,19 @@ def sheet(
         for x, picture in enumerate(row):
             page.paste(picture, (left + x * (width + GAP), top + y * (height + GAP)))
     return page
+
+
+def grid(pictures: Sequence[Image.Image], titles: Sequence[str], across: int = 8) -> Image.Image:
+    """Pictures of one size, each under its own title, in rows of `across`."""
+    starts = range(0, len(pictures), across)
+    strips = [sheet([pictures[i : i + across]], titles[i : i + across]) for i in starts]
+    return stacked(strips)
+
+
+def stacked(pages: Sequence[Image.Image]) -> Image.Image:
+    size = max(page.width for page in pages), sum(page.height for page in pages)
+    whole, top = Image.new("RGB", size, PAPER), 0
+    for page in pages:
+        whole.paste(page, (0, top))
+        top += page.height
+    return whole

@@ -1,0 +1,104 @@
+"""One training step's loss and gradients."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+
+from bentwood.bending.bend import Stage
+from bentwood.bending.layers import editing
+from bentwood.bending.objectives import Objective
+from bentwood.bending.recipe import Recipe
+from bentwood.bending.restraints import evened, lost_structure, mesh
+from bentwood.bending.views import random_views
+from bentwood.core.errors import InputError
+from bentwood.models.critics import Critic
+from bentwood.models.generator import Generator
+
+REMEMBERED = 32
+PULL, MESH, FAINTEST = 45.0, 0.3, 0.3
+
+
+@contextmanager
+def _saving_memory(dtype: torch.dtype) -> Iterator[None]:
+    """Keep activations for the backward pass in `dtype`. The forward pass stays exact."""
+
+    def pack(x: Tensor) -> tuple[Tensor, torch.dtype]:
+        shrink = x.dtype == torch.float32 and x.grad_fn is not None
+        return x.detach().to(dtype if shrink else x.dtype), x.dtype
+
+    with saved_tensors_hooks(pack, lambda packed: packed[0].to(packed[1])):
+        yield
+
+
+@dataclass
+class Step:
+    generator: Generator
+    stage: Stage
+    objective: Objective
+    critic: Critic | None
+    recipe: Recipe
+    recent: Tensor  # embeddings of the last pictures, which `variety` steers away from
+
+    def _draw(self, seed: int) -> Tensor:
+        """A batch. A CPU is fastest with one picture at a time, which stays in its cache."""
+        if self.generator.device.type != "cpu":
+            return self.generator.draw(seed, self.recipe.batch)
+        return torch.cat([self.generator.draw(seed + i) for i in range(self.recipe.batch)])
+
+    def _loss(self, bent: Tensor, unbent: Tensor | None) -> Tensor:
+        recipe, loss = self.recipe, self.objective.own(bent)
+        if self.critic is None:
+            return loss
+        if unbent is not None and not recipe.published:
+            shown = FAINTEST + (1 - FAINTEST) * torch.rand(len(bent), 1, 1, 1) ** 2
+            bent = unbent.lerp(bent, shown.to(bent))
+        q = self.critic.pictures(random_views(bent, self.critic.size, 0.5, recipe.published))
+        if recipe.loss == "infonce":
+            pull = self.objective.infonce(q, recipe.temperature)
+        else:
+            pull = self.objective.distance(q)
+        if recipe.variety and len(self.recent):
+            pull = pull + recipe.variety * (q @ self.recent.to(q).T).mean()
+        self.recent = torch.cat([q.detach().cpu(), self.recent])[:REMEMBERED]
+        return loss + pull.to(loss)
+
+    def _gradient(self, raw: Tensor, unbent: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The loss, and the gradient to follow at the pictures."""
+        recipe, bent = self.recipe, raw.clamp(0, 1)
+        total = loss = self._loss(bent, unbent)
+        if not recipe.published:
+            pull = evened(torch.autograd.grad(loss, bent)[0])
+            period = 2 * max(1, round(raw.shape[3] / self.stage.layer.shape[2]))
+            total = PULL * (pull * bent).mean() + (raw - bent).square().mean()
+            total = total + MESH * mesh(bent, period)
+        if unbent is not None and recipe.structure:
+            total = total + lost_structure(bent, unbent, recipe.structure)
+        return loss.detach(), torch.autograd.grad(total, raw)[0]
+
+    def __call__(self, seed: int) -> float:
+        """Give the module's weights their gradients on this seed's batch, and return its loss."""
+        with torch.no_grad():
+            needed = self.recipe.structure or not self.recipe.published
+            unbent = self._draw(seed).clamp(0, 1) if needed else None
+        with (
+            editing(self.generator.module, self.stage.layer.name, self.stage),
+            _saving_memory(self.critic.dtype if self.critic else torch.float32),
+        ):
+            raw = self._draw(seed)
+        if not raw.requires_grad:
+            raise InputError(
+                f"No gradient reaches the layer {self.stage.layer.name!r}; name another, or take "
+                "no_grad and detach out of the generator's forward."
+            )
+        loss, gradient = self._gradient(raw.detach().requires_grad_(), unbent)
+        size = gradient.abs().max().clamp(min=1e-30)  # unscaled, it would vanish in fp16
+        weights = list(self.stage.edit.parameters())
+        for weight, grad in zip(
+            weights, torch.autograd.grad(raw, weights, gradient / size), strict=True
+        ):
+            weight.grad = grad * size
+        return loss.item()

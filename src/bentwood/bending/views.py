@@ -1,0 +1,17 @@
+"""What the critic sees of a picture in training."""
+
+import kornia.augmentation as K
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def random_views(pictures: Tensor, size: int, least_area: float, blur: bool) -> Tensor:
+    """A random resized crop and a rotation of up to 5 degrees, for each picture."""
+    if (factor := size / least_area**0.5 / min(pictures.shape[2:])) < 1:
+        pictures = F.interpolate(pictures, scale_factor=factor, mode="bilinear", antialias=True)
+    views = nn.Sequential(
+        K.RandomResizedCrop((size, size), (least_area, 1), cropping_mode="resample"),
+        K.RandomRotation(5, p=1),
+        K.RandomGaussianBlur(5, (0.1, 1.5), p=0.5) if blur else nn.Identity(),
+    )
+    return views(pictures)

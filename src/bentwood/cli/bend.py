@@ -1,0 +1,119 @@
+"""`bentwood bend`, with its commands that train nothing."""
+
+import json
+import operator
+from dataclasses import asdict
+from functools import reduce
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from bentwood.cli.bend_options import (
+    Device,
+    Factory,
+    GeneratorName,
+    channel_numbers,
+    open_generator,
+    operation,
+)
+from bentwood.cli.bend_train import train
+from bentwood.core.errors import InputError
+
+bend = Typer(help="Train and play bends.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@bend.command()
+def layers(
+    generator: GeneratorName = None,
+    factory: Factory = None,
+    draw: Annotated[
+        list[str] | None, Option(help="Draw this layer's feature maps; may be repeated.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="The seed of the maps; 0.")] = None,
+    out: Annotated[Path | None, Option(help="The folder for the maps; out.")] = None,
+    as_json: Annotated[bool, Option("--json", help="List as JSON.")] = False,
+    device: Device = None,
+) -> None:
+    """List the layers that can be bent, as channels x height x width."""
+    if as_json if draw else (seed is not None or out):
+        raise InputError("--seed and --out go with --draw, and --json without; drop one.")
+    network = open_generator(generator, factory, device)
+    from bentwood.bending.layers import find_layer, list_layers
+    from bentwood.workflows.render import draw_maps
+
+    if draw:
+        for name in draw:
+            print(draw_maps(network, name, seed or 0, out or Path("out")))
+        return
+    usual, found = find_layer(network, None), list_layers(network)
+    if as_json:
+        print(json.dumps([asdict(layer) | {"default": layer == usual} for layer in found]))
+        return
+    names, kinds = (max(len(getattr(layer, key)) for layer in found) for key in ("name", "kind"))
+    for layer in found:
+        shape = " x ".join(map(str, layer.shape)) + "  (default)" * (layer == usual)
+        print(f"{layer.name:{names}}  {layer.kind:{kinds}}  {shape}")
+
+
+bend.command()(train)
+
+
+@bend.command()
+def render(
+    bends: Annotated[
+        list[str] | None, Argument(help="Bend files; several form a chain.", show_default=False)
+    ] = None,
+    op: Annotated[
+        list[str] | None,
+        Option(
+            help="Chain an operation, such as rotate=30: ablate, scale, invert, threshold, shift, "
+            "rotate, mirror, erode or dilate."
+        ),
+    ] = None,
+    layer: Annotated[str | None, Option(help="The layer of the operations.")] = None,
+    generator: GeneratorName = None,
+    factory: Factory = None,
+    out: Annotated[Path, Option(help="The folder to write to.")] = Path("out"),
+    seed: Annotated[int, Option(help="The first picture's seed.")] = 0,
+    count: Annotated[int, Option(help="Pictures a row, on consecutive seeds.")] = 8,
+    strength: Annotated[float, Option(help="0 is unbent and 1 is as trained.")] = 1.0,
+    sweep: Annotated[
+        int, Option(min=1, max=256, help="Rows, from unbent up to --strength; 1 is bent alone.")
+    ] = 2,
+    channels: Annotated[str | None, Option(help="Bend only these, such as 0-31,40.")] = None,
+    mask: Annotated[Path | None, Option(help="Bend only where this picture is white.")] = None,
+    singles: Annotated[bool, Option("--singles", help="Also write each picture alone.")] = False,
+    save: Annotated[Path | None, Option(help="Also save all this as one new bend file.")] = None,
+    force: Annotated[bool, Option("--force", help="Allow a fine-tune of the generator.")] = False,
+    device: Device = None,
+) -> None:
+    """Draw a sheet of BENDS and hand-set operations. The generator defaults to the bends' own."""
+    if not (bends or op):
+        raise InputError("Say what to render: give a bend file or --op.")
+    if (layer and not op) or (force and not bends):
+        raise InputError("--layer goes with --op, and --force with a bend file; drop it.")
+    if save and save.exists():
+        raise InputError(f"{save} exists; give --save a new name.")
+    operations = [operation(text) for text in op or ()]
+    numbers = None if channels is None else channel_numbers(channels)
+    from bentwood.bending.files import load_bend
+    from bentwood.bending.operations import hand_bend
+    from bentwood.workflows.render import render
+
+    chain = [load_bend(name) for name in bends or ()]
+    network = open_generator(generator, factory, device, chain[0].origin if chain else None)
+    if force:
+        chain = [each.moved_to(network) for each in chain]
+    chain += [hand_bend(network, name, *amounts, layer=layer) for name, amounts in operations]
+    whole = reduce(operator.add, chain).adjusted(1, numbers, mask)
+    dial = [strength * row / (sweep - 1) for row in range(sweep)] if sweep > 1 else [strength]
+    title = " ".join([*(Path(name).stem for name in bends or ()), *(op or ())])
+    options = {"bends": bends, "op": op, "layer": layer, "channels": channels, "force": force}
+    options["mask"] = mask and str(mask)
+    seeds = range(seed, seed + count)
+    for file in render(network, whole, seeds, dial, out, title, options, singles):
+        print(file, flush=True)
+    if save:
+        whole.adjusted(strength).save(save)
+        print(save)

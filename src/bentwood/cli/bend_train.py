@@ -1,0 +1,91 @@
+"""`bentwood bend train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from bentwood.cli.bend_options import Device, Factory, GeneratorName, open_generator, weighted
+from bentwood.core.errors import InputError
+from bentwood.core.messages import say
+
+
+def train(
+    prompts: Annotated[
+        list[str] | None, Argument(help="Each is TEXT or TEXT::WEIGHT.", show_default=False)
+    ] = None,
+    image: Annotated[
+        list[str] | None, Option(help="A picture as a prompt: FILE or FILE::WEIGHT.")
+    ] = None,
+    negative: Annotated[
+        list[str] | None, Option(help="What to move away from: TEXT or TEXT::WEIGHT.")
+    ] = None,
+    generator: GeneratorName = None,
+    factory: Factory = None,
+    out: Annotated[Path, Option(help="A .safetensors file, or a folder.")] = Path("out"),
+    layer: Annotated[str | None, Option(help="The layer to bend; see `bend layers`.")] = None,
+    preset: Annotated[str, Option(help="default or paper; it sets the options below.")] = "default",
+    critic: Annotated[str | None, Option(help="A CLIP or SigLIP hub name or folder.")] = None,
+    steps: Annotated[int | None, Option(help="Training steps.")] = None,
+    batch: Annotated[int | None, Option(help="Pictures a step.")] = None,
+    rate: Annotated[float | None, Option(help="The learning rate.")] = None,
+    loss: Annotated[str | None, Option(help="distance or infonce.")] = None,
+    temperature: Annotated[float | None, Option(help="InfoNCE's temperature.")] = None,
+    activation: Annotated[str | None, Option(help="relu or sine.")] = None,
+    coordinates: Annotated[str | None, Option(help="none, xy or xyr.")] = None,
+    sort: Annotated[str | None, Option(help="none, width, height or both.")] = None,
+    steepness: Annotated[float | None, Option(help="The sorting network's steepness.")] = None,
+    hidden: Annotated[int | None, Option(help="The module's hidden channels.")] = None,
+    structure: Annotated[
+        float | None, Option(help="From 0 to 1: how closely the unbent edges are kept.")
+    ] = None,
+    variety: Annotated[
+        float | None, Option(help="From 0 to 1: how hard pictures are pushed apart.")
+    ] = None,
+    seed: Annotated[int, Option(help="The training's seed.")] = 0,
+    dtype: Annotated[str | None, Option(help="fp32 or bf16; bf16 where it is fast.")] = None,
+    device: Device = None,
+) -> None:
+    """Train a bend toward PROMPTS.
+
+    Ctrl-C keeps the work so far, and the same command resumes a stopped run.
+    """
+    if not (prompts or image):
+        raise InputError("Say what to bend toward: give a PROMPT or --image FILE.")
+    if out.suffix.lower() in (".pt", ".pth", ".png", ".ckpt", ".bin"):
+        raise InputError(f"--out is {out}; name a .safetensors file or a folder.")
+    texts = [weighted(text, 1) for text in prompts or ()]
+    files = [(Path(name), weight) for name, weight in (weighted(each, 1) for each in image or ())]
+    network = open_generator(generator, factory, device)
+    from bentwood.bending.objectives import NEGATIVE_WEIGHT
+    from bentwood.workflows.train import bend_name, train_bend
+
+    options: dict[str, Any] = {
+        "negative": [weighted(text, NEGATIVE_WEIGHT) for text in negative or ()],
+        "layer": layer,
+        "preset": preset,
+        "critic": critic,
+        "steps": steps,
+        "batch": batch,
+        "rate": rate,
+        "loss": loss,
+        "temperature": temperature,
+        "activation": activation,
+        "coordinates": coordinates,
+        "sort": sort,
+        "steepness": steepness,
+        "hidden": hidden,
+        "structure": structure,
+        "variety": variety,
+        "seed": seed,
+        "dtype": dtype,
+    }
+    if out.suffix.lower() != ".safetensors":
+        out = out / bend_name(network, [*texts, *files], options)
+    preview = out.with_suffix(".preview.png")
+    say(f"The preview sheet is {preview}.")
+    bend = train_bend(network, [*texts, *files], checkpoint=out, preview=preview, **options)
+    if out.exists():
+        print(out, preview, sep="\n")
+    if (recipe := bend.stages[0].recipe)["done"] < recipe["steps"]:
+        raise Exit(130)

@@ -1,0 +1,32 @@
+"""Read a user's picture."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from bentwood.core.errors import InputError, first_line
+
+LONGEST_SIDE = 1024
+
+
+def read_picture(source: str | Path | Image.Image, behind: str) -> Tensor:
+    """RGB (3, height, width) in [0, 1]: upright, shrunk if large, and over the colour `behind`."""
+    if not isinstance(source, Image.Image):
+        try:
+            with Image.open(Path(source).expanduser()) as opened:
+                return read_picture(opened, behind)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            cause = getattr(error, "strerror", None) or first_line(error)
+            raise InputError(
+                f"Cannot read the picture {source} ({cause}); name a PNG or JPEG file."
+            ) from error
+    picture = ImageOps.exif_transpose(source)
+    if picture.mode.startswith("I;16"):  # Pillow's own conversion clips these to white
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    picture = picture.convert("RGBA")
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    picture = Image.alpha_composite(Image.new("RGBA", picture.size, behind), picture)
+    return torch.tensor(np.asarray(picture))[..., :3].permute(2, 0, 1) / 255

@@ -1,0 +1,109 @@
+"""Train a bend, with progress, previews and a checkpoint."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bentwood.bending.bend import Bend
+from bentwood.bending.objectives import Prompts, read_targets
+from bentwood.bending.origin import Origin
+from bentwood.bending.recipe import choose_recipe
+from bentwood.bending.training import Progress, Training
+from bentwood.core.errors import InputError
+from bentwood.core.files import save_picture
+from bentwood.core.messages import progress_bar, say
+from bentwood.core.runs import is_done, result_name
+from bentwood.models.critics import Critic
+from bentwood.models.generator import Generator
+from bentwood.workflows.render import strength_sheet
+
+SECONDS_BETWEEN_SAVES = 10
+PREVIEW_SEEDS = range(6)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def _keep(generator: Generator, now: Progress, file: Path | None, preview: Path | None) -> None:
+    if file:
+        now.save(file)
+    if preview:
+        page = strength_sheet(generator, now.bend, PREVIEW_SEEDS, (0, 1))
+        save_picture(page, preview, now.bend.stages[0].recipe)
+
+
+def bend_name(generator: Generator, prompt: Prompts, options: dict[str, Any]) -> str:
+    """A file name that only this training has."""
+    records = [target.record for target in read_targets(prompt)]
+    settings = options | {"targets": records, "generator": Origin.of(generator).weights}
+    return f"{result_name(str(records[0].get('text', 'picture')), settings)}.safetensors"
+
+
+def train_bend(
+    generator: Generator,
+    prompt: Prompts,
+    *,
+    negative: Prompts = (),
+    layer: str | None = None,
+    preset: str = "default",
+    critic: str | Path | Critic | None = None,
+    seed: int = 0,
+    checkpoint: str | Path | None = None,
+    preview: str | Path | None = None,
+    on_step: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Bend:
+    """Train a module after `layer`, so that the generator's pictures move toward the prompt.
+
+    `options` change the preset's `Recipe`. The same call resumes from its `checkpoint`, and Ctrl-C
+    returns the bend as it stands.
+    """
+    if not isinstance(generator, Generator):
+        raise InputError(
+            f"{type(generator).__name__} is not a generator; pass "
+            "bentwood.Generator(module, latents=..., output_range=...)."
+        )
+    targets = read_targets(prompt, negative)
+    has_critic = not all(callable(target.what) for target in targets)
+    loaded = critic if isinstance(critic, Critic) else None
+    if loaded and options.get("dtype"):
+        raise InputError("A loaded critic has its dtype already; give dtype to Critic instead.")
+    recipe = choose_recipe(
+        preset, options | {"critic": loaded.name if loaded else critic}, has_critic
+    )
+    training = Training(generator, targets, recipe, layer, seed)
+    file, sheet = (Path(path).expanduser() if path else None for path in (checkpoint, preview))
+    if sheet:
+        is_done(sheet)
+    if file and file.exists():
+        training.resume(file)
+        say(f"{file} already has {training.progress.done} of {recipe.steps} steps.")
+    if (first := training.progress.done) == recipe.steps:
+        _keep(generator, training.progress, None, sheet)
+        return training.progress.bend
+    if has_critic and not loaded:
+        loaded = Critic(recipe.critic, device=str(generator.device), dtype=recipe.dtype)
+
+    try:
+        with progress_bar() as bar:
+            task = bar.add_task("Training", total=recipe.steps, completed=first)
+            saved, last = -float("inf"), time.monotonic()
+            for now in training.run(loaded):
+                if now.done == first + 2 < recipe.steps:  # the first step also warms up
+                    left = _duration((time.monotonic() - last) * (recipe.steps - now.done))
+                    say(f"Bending {training.layer.name} for {recipe.steps} steps: about {left}.")
+                bar.update(task, completed=now.done, description=f"Loss {now.loss:.3f}")
+                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                    _keep(generator, now, file, sheet)
+                    saved = time.monotonic()
+                if on_step:
+                    on_step(now)
+                last = time.monotonic()
+    except KeyboardInterrupt:
+        say(f"Stopped after {training.progress.done} of {recipe.steps} steps; those are kept.")
+    finally:
+        if training.progress.done or (file and file.exists()):
+            _keep(generator, training.progress, file, sheet)
+    return training.progress.bend

@@ -6,13 +6,15 @@
 The arms' bends are kept in build/bends, and a stopped run resumes.
 """
 
-from pathlib import Path
+import argparse
 
-from bentwood import load_bend, train_bend
+from benchmarks.bends import GENERATORS, SEEDS, WORK, ranked_texts, save_sheet
+from bentwood import Critic, load_bend, train_bend
+from bentwood.bending.recipe import Recipe
+from bentwood.evaluation.bends import measure
 
 PROMPT = "Green landscape and blue sky"
 STEPS = 100
-WORK = Path("build/bends")
 ARMS = {
     "plain loss": {},
     "plain loss, coordinates": {"coordinates": "xy"},
@@ -35,3 +37,20 @@ def train(generator, critic, arm: str, steps: int = STEPS):
         on_step=lambda now: now.bend.save(short) if now.done == STEPS else None,
         **ARMS[arm],
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true")
+    full = parser.parse_args().full
+    make, subject = GENERATORS["butterflies"]
+    generator, critic = make(), Critic(Recipe.critic)
+    arms, steps = (list(ARMS)[-1:], 1000) if full else (ARMS, STEPS)
+    bends = {arm: train(generator, critic, arm, steps) for arm in arms}
+    for arm, bend in bends.items():
+        print(f"{arm}: {measure(generator, bend, critic, ranked_texts(PROMPT, subject), SEEDS)}")
+    save_sheet("full" if full else "findings", generator, bends)
+
+
+if __name__ == "__main__":
+    main()

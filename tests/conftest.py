@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -31,3 +32,35 @@ def builtin():
     pipe = load_pipeline("builtin", device="cpu")
     pipe.set_progress_bar_config(disable=True)
     return pipe
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    from bentwood.cli.app import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*args, code=0):
+        monkeypatch.setattr(sys, "argv", ["bentwood", *map(str, args)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == code, printed.err
+        return printed.out.splitlines(), printed.err
+
+    return call
+
+
+@pytest.fixture
+def generator():
+    from tests import small
+
+    return small.generator()
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    from tests import small
+
+    return small.save_critic(tmp_path_factory.mktemp("clip"), "CLIP")

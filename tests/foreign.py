@@ -53,7 +53,7 @@ def oracle():
     source = member("lightweight_gan", "0.20.8", "lightweight_gan.py").decode()
     unwanted = ("torchvision", "adabelief", "from lightweight_gan", "assert torch.cuda")
     lines = source.split("\nclass SimpleDecoder")[0].splitlines()
+    kept = [line for line in lines if line[:1] == " " or not any(w in line for w in unwanted)]
     module = types.ModuleType("oracle")
-    kept = [line for line in lines if not any(word in line for word in unwanted)]
     exec("\n".join(kept), module.__dict__)
     return module

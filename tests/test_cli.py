@@ -11,29 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bentwood.cli.app import main
 from bentwood.core.files import picture_settings
 from bentwood.workflows.shot import Shot, shoot
 from tests.tiny import PROMPT
 
 QUICK = ["--model", "builtin", "--steps", "4"]
 PROMPTS = [f"a red cat and a blue {thing}" for thing in ("dog", "pear", "car", "bear", "truck")]
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*args, code=0):
-        monkeypatch.setattr(sys, "argv", ["bentwood", *map(str, args)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == code, printed.err
-        return printed.out.splitlines(), printed.err
-
-    return call
 
 
 def pixels(file):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bentwood.bending.bend import Bend, Stage
+from bentwood.bending.canvas import CanvasModule
 from bentwood.bending.layers import Layer
 from bentwood.bending.modules import BendingModule
 from bentwood.bending.operations import Operation
@@ -18,6 +19,7 @@ from bentwood.core.files import digest, load_weights, save_weights
 from bentwood.models import SHIPPED_BENDS, WEIGHTS
 
 VERSION = 1
+EDITS = {edit.kind: edit for edit in (BendingModule, CanvasModule, Operation)}
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -37,7 +39,8 @@ def _packed(bend: Bend) -> tuple[dict[str, Tensor], dict[str, str]]:
         if stage.mask is not None:
             tensors[f"stages.{i}.mask"] = stage.mask.clone()
         plain = {name: getattr(stage, name) for name in ("recipe", "strength", "channels")}
-        stages.append({"layer": asdict(stage.layer), "edit": stage.edit.settings, **plain})
+        edit = {"kind": stage.edit.kind, "edit": stage.edit.settings}
+        stages.append({"layer": asdict(stage.layer), **edit, **plain})
     return tensors, {"generator": json.dumps(asdict(bend.origin)), "stages": json.dumps(stages)}
 
 
@@ -69,9 +72,7 @@ def read_bend(path: Path) -> tuple[Bend, dict[str, Tensor]]:
         stages = []
         for i, saved in enumerate(json.loads(metadata["stages"])):
             with torch.device("meta"):
-                edit = (Operation if "operation" in saved["edit"] else BendingModule)(
-                    **saved["edit"]
-                )
+                edit = EDITS[saved["kind"]](**saved["edit"])
             edit.load_state_dict(under(f"stages.{i}.edit.", tensors), assign=True)
             layer = Layer(**saved["layer"] | {"shape": tuple(saved["layer"]["shape"])})
             channels = saved["channels"] and tuple(saved["channels"])

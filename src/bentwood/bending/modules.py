@@ -1,6 +1,6 @@
 """The trainable bending modules (the paper's section 2 and appendix A). Each keeps its shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 import diffsort
@@ -23,6 +23,8 @@ def _conv(before: int, after: int) -> nn.Conv2d:
 
 def with_coordinates(x: Tensor, count: int) -> Tensor:
     """Append the first `count` of x, y (each from 0 to 1) and r, the distance from the centre."""
+    if not count:
+        return x
     down, across = torch.meshgrid(
         *(torch.linspace(0, 1, size, device=x.device) for size in x.shape[2:]), indexing="ij"
     )
@@ -35,7 +37,7 @@ def check_sortable(shape: Sequence[int], sort: str) -> None:
     for dim in SORTS[sort]:
         if not 2 <= (size := shape[dim - 1]) <= MAX_SORTED:
             raise InputError(
-                f"A side of {size} cannot be sorted; name a layer of 2 to {MAX_SORTED} pixels a side."
+                f"A side of {size} cannot be sorted; name a layer with sides of 2 to {MAX_SORTED}."
             )
 
 
@@ -49,14 +51,9 @@ def soft_sort(x: Tensor, scores: Tensor, dim: int, steepness: float) -> Tensor:
 
 
 class BendingModule(nn.Module):
-    """Optional sorting, optional coordinates, then two 3x3 convolutions.
+    """The paper's module: optional sorting, optional coordinates, then two 3x3 convolutions."""
 
-    The paper's module replaces the activation. A `residual` one starts at zero and adds to it,
-    measured in each channel's own deviations, so that one learning rate suits every layer.
-    """
-
-    mean: Tensor
-    std: Tensor
+    kind = "paper"
 
     def __init__(
         self,
@@ -66,7 +63,6 @@ class BendingModule(nn.Module):
         coordinates: str,
         sort: str,
         steepness: float,
-        residual: bool,
     ) -> None:
         super().__init__()
         self.settings = {
@@ -76,37 +72,27 @@ class BendingModule(nn.Module):
             "coordinates": coordinates,
             "sort": sort,
             "steepness": steepness,
-            "residual": residual,
         }
-        self.activation, self.dims = ACTIVATIONS[activation], SORTS[sort]
+        self.activation, self.dims, self.steepness = ACTIVATIONS[activation], SORTS[sort], steepness
         self.coordinates = 0 if coordinates == "none" else len(coordinates)
-        self.steepness, self.residual = steepness, residual
         self.scorers = nn.ModuleList(
             nn.Sequential(_conv(channels, hidden), nn.ReLU(), _conv(hidden, 1)) for _ in self.dims
         )
         self.first = _conv(channels + self.coordinates, hidden)
         self.second = _conv(hidden, channels)
-        if residual:
-            self.register_buffer("mean", torch.zeros(channels, 1, 1))
-            self.register_buffer("std", torch.ones(channels, 1, 1))
-            for weight in self.second.parameters():
-                nn.init.zeros_(weight)
 
-    def calibrate(self, samples: Tensor) -> None:
-        """Measure each channel on samples of the activation. A dead channel gets a typical size."""
-        std, mean = torch.std_mean(samples, (0, 2, 3), correction=0)
-        self.mean.copy_(mean.view_as(self.mean))
-        self.std.copy_(std.clamp(min=0.1 * std.mean().item() or 1).view_as(self.std))
+    def calibrate(self, samples: Iterable[Tensor]) -> None:
+        """Learn what a module needs to know of the layer, from its maps for a few seeds."""
 
-    def _scaled(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std if self.residual else x
+    def scores(self, x: Tensor, scorer: nn.Module, dim: int) -> Tensor:
+        """One for each row or column."""
+        return scorer(x).mean((1, 5 - dim))
+
+    def sorted(self, x: Tensor) -> Tensor:
+        for dim, scorer in zip(self.dims, self.scorers, strict=True):
+            x = soft_sort(x, self.scores(x, scorer, dim), dim, self.steepness)
+        return x
 
     def forward(self, x: Tensor) -> Tensor:
-        for dim, scorer in zip(self.dims, self.scorers, strict=True):
-            scores = scorer(self._scaled(x)).to(x.dtype).mean((1, 5 - dim))
-            x = soft_sort(x, scores, dim, self.steepness)
-        features = self._scaled(x)
-        if self.coordinates:
-            features = with_coordinates(features, self.coordinates)
-        y = self.second(self.activation(self.first(features)))
-        return x + self.std * y if self.residual else y
+        features = with_coordinates(self.sorted(x), self.coordinates)
+        return self.second(self.activation(self.first(features)))

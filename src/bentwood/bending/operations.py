@@ -68,6 +68,8 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
 
 
 class Operation(nn.Module):
+    kind = "operation"
+
     def __init__(self, operation: str, amounts: Sequence[float]) -> None:
         super().__init__()
         check_choice("operation", operation, OPERATIONS)

@@ -18,8 +18,14 @@ class Optimiser:
         others = [weight for weight in weights if recipe.published or weight.ndim != 4]
         self.parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others, recipe.rate)]
         if self.kernels:
-            options = {"weight_decay": 0, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
-            self.parts.append(torch.optim.Muon(self.matrices, recipe.rate, **options))
+            muon = torch.optim.Muon(
+                self.matrices,
+                recipe.rate,
+                weight_decay=0,
+                momentum=0.9,
+                adjust_lr_fn="match_rms_adamw",
+            )
+            self.parts.append(muon)
 
     def step(self, done: int) -> None:
         for matrix, kernel in zip(self.matrices, self.kernels, strict=True):

@@ -17,8 +17,8 @@ _RANGES = {
     "rate": (Real, 1e-12, math.inf),
     "temperature": (Real, 1e-12, math.inf),
     "steepness": (Real, 1e-12, math.inf),
-    "structure": (Real, 0, 1),
-    "variety": (Real, 0, 1),
+    "structure": (Real, 0, 100),
+    "variety": (Real, 0, 100),
 }
 
 
@@ -38,8 +38,8 @@ class Recipe:
     sort: str = "none"
     steepness: float = 50.0
     hidden: int | None = 128
-    structure: float = 0.65
-    variety: float = 0.3
+    structure: float = 1.0
+    variety: float = 1.0
     dtype: str | None = None
 
     @property
@@ -73,7 +73,7 @@ def _checked(name: str, value: Any) -> Any:
         bounds = "above 0" if high == math.inf else f"from {low} to {high}"
         whole = "whole " if kind is Integral else ""
         raise InputError(f"{name} is {value!r}; give a {whole}number {bounds}.")
-    return int(value) if kind is Integral else float(value)
+    return int(float(value)) if kind is Integral else float(value)
 
 
 def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Recipe:
@@ -84,10 +84,12 @@ def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Rec
     needs = {
         "temperature": (recipe.loss == "infonce", "the infonce loss"),
         "steepness": (recipe.sort != "none", "a sort"),
-    } | dict.fromkeys(("critic", "loss", "variety", "dtype"), (has_critic, "a text or a picture"))
+    } | dict.fromkeys(("critic", "loss", "dtype"), (has_critic, "a text or a picture"))
     for name, (met, need) in needs.items():
         if name in given and not met:
             raise InputError(f"{name} has no effect without {need}; add that, or drop {name}.")
     if recipe.loss == "infonce" and recipe.batch < 2:
         raise InputError("InfoNCE compares a batch's pictures; give a batch of 2 or more.")
+    if given.get("variety") and recipe.batch < 2 and not has_critic:
+        raise InputError("variety compares a batch's pictures; give a batch of 2 or more.")
     return recipe

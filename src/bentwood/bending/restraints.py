@@ -1,5 +1,6 @@
 """What keeps the default recipe from the junk that a critic rewards."""
 
+import torch
 from kornia.filters import box_blur, gaussian_blur2d, sobel
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,9 +13,16 @@ def edges(pictures: Tensor, side: int) -> Tensor:
     return F.normalize(strength - strength.mean(1, keepdim=True), dim=1, eps=1e-4)
 
 
-def lost_structure(bent: Tensor, unbent: Tensor, floor: float) -> Tensor:
-    """How far the correlation of each picture's edges with its unbent edges is below `floor`."""
-    return (floor - (edges(bent, 32) * edges(unbent, 32)).sum(1)).relu().mean()
+def lost_structure(bent: Tensor, unbent: Tensor) -> Tensor:
+    """0 while each picture's edges lie where its unbent edges do, and 1 once they are gone."""
+    return (1 - (edges(bent, 32) * edges(unbent, 32)).sum(1)).square().mean()
+
+
+def lost_differences(bent: Tensor, unbent: Tensor) -> Tensor:
+    """0 while the pictures differ from each other, in coarse colour, as the unbent ones do."""
+    small = F.interpolate(torch.cat([bent, unbent]), 16, mode="bilinear", antialias=True)
+    after, before = ((batch - batch.mean(0)).flatten() for batch in small.chunk(2))
+    return 1 - F.cosine_similarity(after, before, 0, eps=1e-3)
 
 
 def mesh(pictures: Tensor, period: int) -> Tensor:
@@ -26,8 +34,9 @@ def mesh(pictures: Tensor, period: int) -> Tensor:
     return (F.avg_pool2d(F.pixel_unshuffle(detail, period), 4).square().mean() + 1e-6).sqrt()
 
 
-def evened(gradient: Tensor) -> Tensor:
-    """Each picture's gradient, without its finest noise and with a root mean square of 1."""
-    sigma = min(gradient.shape[2:]) / 128
-    gradient = gaussian_blur2d(gradient, 2 * int(3 * sigma) + 1, (sigma, sigma))
-    return F.normalize(gradient, dim=(1, 2, 3), eps=1e-30) * gradient[0].numel() ** 0.5
+def evened(gradient: Tensor, blur: float) -> Tensor:
+    """Each picture's gradient, blurred by a share of its side, with a root mean square of 1."""
+    sigma = blur * min(gradient.shape[2:])
+    gradient = gaussian_blur2d(gradient, 2 * round(3 * sigma) + 1, (sigma, sigma))
+    unit = F.normalize(gradient.flatten(1), eps=1e-30).view_as(gradient)
+    return unit * gradient[0].numel() ** 0.5

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
@@ -12,14 +13,16 @@ from bentwood.bending.bend import Stage
 from bentwood.bending.layers import editing
 from bentwood.bending.objectives import Objective
 from bentwood.bending.recipe import Recipe
-from bentwood.bending.restraints import evened, lost_structure, mesh
-from bentwood.bending.views import random_views
+from bentwood.bending.restraints import evened, lost_differences, lost_structure, mesh
+from bentwood.bending.views import paper_views, roaming_views
 from bentwood.core.errors import InputError
 from bentwood.models.critics import Critic
 from bentwood.models.generator import Generator
 
 REMEMBERED = 32
-PULL, MESH, FAINTEST = 45.0, 0.3, 0.3
+PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.2, 0.06, 0.3  # the terms' weights
+FAINTEST = 0.35  # the least share of the change that the critic is shown
+BLURS = (0.011, 0.003)  # of the gradient, at the start and from two thirds of the way on
 
 
 @contextmanager
@@ -56,33 +59,35 @@ class Step:
         if unbent is not None and not recipe.published:
             shown = FAINTEST + (1 - FAINTEST) * torch.rand(len(bent), 1, 1, 1) ** 2
             bent = unbent.lerp(bent, shown.to(bent))
-        q = self.critic.pictures(random_views(bent, self.critic.size, 0.5, recipe.published))
+        views = paper_views if recipe.published else roaming_views
+        q = self.critic.pictures(views(bent, self.critic.size))
         if recipe.loss == "infonce":
             pull = self.objective.infonce(q, recipe.temperature)
         else:
             pull = self.objective.distance(q)
         if recipe.variety and len(self.recent):
-            pull = pull + recipe.variety * (q @ self.recent.to(q).T).mean()
+            pull = pull + REPULSION * recipe.variety * (q @ self.recent.to(q).T).mean()
         self.recent = torch.cat([q.detach().cpu(), self.recent])[:REMEMBERED]
         return loss + pull.to(loss)
 
-    def _gradient(self, raw: Tensor, unbent: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _gradient(self, raw: Tensor, unbent: Tensor | None, share: float) -> tuple[Tensor, Tensor]:
         """The loss, and the gradient to follow at the pictures."""
         recipe, bent = self.recipe, raw.clamp(0, 1)
         total = loss = self._loss(bent, unbent)
         if not recipe.published:
-            pull = evened(torch.autograd.grad(loss, bent)[0])
+            pull = evened(torch.autograd.grad(loss, bent)[0], np.interp(share, (0, 2 / 3), BLURS))
             period = 2 * max(1, round(raw.shape[3] / self.stage.layer.shape[2]))
             total = PULL * (pull * bent).mean() + (raw - bent).square().mean()
             total = total + MESH * mesh(bent, period)
-        if unbent is not None and recipe.structure:
-            total = total + lost_structure(bent, unbent, recipe.structure)
+        if unbent is not None:
+            total = total + STRUCTURE * recipe.structure * lost_structure(bent, unbent)
+            total = total + DIFFERENCES * recipe.variety * lost_differences(bent, unbent)
         return loss.detach(), torch.autograd.grad(total, raw)[0]
 
-    def __call__(self, seed: int) -> float:
-        """Give the module's weights their gradients on this seed's batch, and return its loss."""
+    def __call__(self, seed: int, share: float) -> float:
+        """Set the module's gradients, at this share of the run, and return the batch's loss."""
         with torch.no_grad():
-            needed = self.recipe.structure or not self.recipe.published
+            needed = self.recipe.structure or self.recipe.variety or not self.recipe.published
             unbent = self._draw(seed).clamp(0, 1) if needed else None
         with (
             editing(self.generator.module, self.stage.layer.name, self.stage),
@@ -94,7 +99,7 @@ class Step:
                 f"No gradient reaches the layer {self.stage.layer.name!r}; name another, or take "
                 "no_grad and detach out of the generator's forward."
             )
-        loss, gradient = self._gradient(raw.detach().requires_grad_(), unbent)
+        loss, gradient = self._gradient(raw.detach().requires_grad_(), unbent, share)
         size = gradient.abs().max().clamp(min=1e-30)  # unscaled, it would vanish in fp16
         weights = list(self.stage.edit.parameters())
         for weight, grad in zip(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bentwood.bending.bend import Bend, Stage
+from bentwood.bending.canvas import CanvasModule
 from bentwood.bending.files import read_bend, save_bend, under
 from bentwood.bending.layers import Layer, feature_maps, find_layer
 from bentwood.bending.modules import BendingModule, check_sortable
@@ -63,7 +64,7 @@ def _module(layer: Layer, recipe: Recipe) -> BendingModule:
             "name a narrower layer, or lower hidden."
         )
     options = recipe.activation, recipe.coordinates, recipe.sort, recipe.steepness
-    return BendingModule(channels, hidden, *options, residual=not recipe.published)
+    return (BendingModule if recipe.published else CanvasModule)(channels, hidden, *options)
 
 
 class Training:
@@ -83,10 +84,8 @@ class Training:
         self.record = {"targets": [t.record for t in targets], "seed": seed, **asdict(recipe)}
         with seeded(seed, torch.device("cpu")):
             module = _module(self.layer, recipe)
-        if module.residual:
-            seeds = [self._seed(0) + i for i in range(16)]
-            maps = [feature_maps(generator, self.layer.name, seed) for seed in seeds]
-            module.calibrate(torch.stack(maps))
+        seeds = range(self._seed(0), self._seed(0) + 16)
+        module.calibrate(feature_maps(generator, self.layer.name, each) for each in seeds)
         self.progress = self._progress(module, 0, math.nan, {})
 
     def _seed(self, step: int) -> int:
@@ -127,9 +126,9 @@ class Training:
         for done in range(start.done, self.recipe.steps):
             seed = self._seed(done + 1)
             with self.generator.frozen(), torch.enable_grad(), seeded(seed, device):
-                loss = step(seed)
-            norm = torch.nn.utils.get_total_norm([weight.grad for weight in module.parameters()])
-            if not (math.isfinite(loss) and norm.isfinite()):
+                loss = step(seed, done / self.recipe.steps)
+            gradients = [weight.grad for weight in module.parameters() if weight.grad is not None]
+            if not math.isfinite(loss + torch.nn.utils.get_total_norm(gradients).item()):
                 self.progress = before  # the last weights that gave a finite loss
                 error = DivergedError(
                     f"The loss or its gradient went NaN at step {done + 1}; the bend of step "

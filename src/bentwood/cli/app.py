@@ -26,13 +26,13 @@ app = typer.Typer(
 
 @app.command()
 def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("out")) -> None:
-    """Draw plain against guided with the built-in model, offline."""
+    """Show guidance and bending on the built-in models, offline."""
     quiet_libraries()
-    from bentwood.workflows.demo import demo
+    from bentwood.workflows.demo import bending_demo, guidance_demo
 
     with progress_bar() as progress:
-        file = demo(out, lambda shots: progress.track(shots, description="Drawing"))
-    print(file)
+        file = guidance_demo(out, lambda shots: progress.track(shots, description="Drawing"))
+    print(file, bending_demo(out), sep="\n")
 
 
 @app.command()

@@ -110,7 +110,7 @@ def render(
     dial = [strength * row / (sweep - 1) for row in range(sweep)] if sweep > 1 else [strength]
     title = " ".join([*(Path(name).stem for name in bends or ()), *(op or ())])
     options = {"bends": bends, "op": op, "layer": layer, "channels": channels, "force": force}
-    options["mask"] = mask and str(mask)
+    options["mask"] = str(mask) if mask else None
     seeds = range(seed, seed + count)
     for file in render(network, whole, seeds, dial, out, title, options, singles):
         print(file, flush=True)

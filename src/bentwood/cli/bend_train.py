@@ -37,10 +37,10 @@ def train(
     steepness: Annotated[float | None, Option(help="The sorting network's steepness.")] = None,
     hidden: Annotated[int | None, Option(help="The module's hidden channels.")] = None,
     structure: Annotated[
-        float | None, Option(help="From 0 to 1: how closely the unbent edges are kept.")
+        float | None, Option(help="How firmly the unbent edges are kept; 0 is not at all.")
     ] = None,
     variety: Annotated[
-        float | None, Option(help="From 0 to 1: how hard pictures are pushed apart.")
+        float | None, Option(help="How firmly pictures are kept apart; 0 is not at all.")
     ] = None,
     seed: Annotated[int, Option(help="The training's seed.")] = 0,
     dtype: Annotated[str | None, Option(help="fp32 or bf16; bf16 where it is fast.")] = None,

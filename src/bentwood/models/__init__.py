@@ -6,4 +6,4 @@ WEIGHTS = Path(__file__).with_name("weights")
 BUILTIN = "builtin"
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 DEFAULT_GENERATOR = "ceyda/butterfly_cropped_uniq1K_512"
-SHIPPED_BENDS = ("glass", "lava", "knit")
+SHIPPED_BENDS = ("glass", "moss", "knit")

@@ -1,19 +1,21 @@
-"""The offline demo: the built-in model's pictures, plain above guided."""
+"""The offline demo: the built-in model plain and guided, and the built-in generator bent."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from bentwood.bending.files import load_bend
 from bentwood.core.files import save_picture
 from bentwood.core.runs import is_done
-from bentwood.models import BUILTIN
+from bentwood.models import BUILTIN, SHIPPED_BENDS
 from bentwood.models.card import builtin_card
+from bentwood.models.generators import load_generator
 from bentwood.models.pipelines import load_pipeline
 from bentwood.workflows.sheets import enlarged, sheet
 from bentwood.workflows.shot import Shot, shoot
 
 
-def demo(out: Path, track: Callable[[list[Shot]], Iterable[Shot]] = iter) -> Path:
+def guidance_demo(out: Path, track: Callable[[list[Shot]], Iterable[Shot]] = iter) -> Path:
     """Write the sheet, in place of an earlier demo's, and return its path."""
     file = out / "guidance.png"
     is_done(file)
@@ -26,4 +28,19 @@ def demo(out: Path, track: Callable[[list[Shot]], Iterable[Shot]] = iter) -> Pat
     ]
     page = sheet(list(zip(*columns, strict=True)), [s.prompt for s in shots], ["plain", "guided"])
     save_picture(page, file, {"demo": [shot.settings for shot in shots]})
+    return file
+
+
+def bending_demo(out: Path) -> Path:
+    """The built-in butterflies, unbent and under each bend that ships with them."""
+    file, generator, seeds = out / "bending.png", load_generator(BUILTIN), range(8)
+    is_done(file)
+    rows, labels = [generator.images(seeds)], ["unbent"]
+    names = [f"{BUILTIN}:{name}" for name in SHIPPED_BENDS]
+    for bend in map(load_bend, names):
+        with bend.attach(generator):
+            rows.append(generator.images(seeds))
+        labels.append(bend.stages[0].recipe["targets"][0]["text"])
+    page = sheet(rows, [f"seed {seed}" for seed in seeds], labels)
+    save_picture(page, file, {"generator": BUILTIN, "bends": names, "seeds": [*seeds]})
     return file

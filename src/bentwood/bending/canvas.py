@@ -1,0 +1,77 @@
+"""The default module: the paper's, made residual and given a canvas to read texture from."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bentwood.bending.modules import BendingModule, with_coordinates
+
+SIDES, DEPTH = (8, 16, 32, 64), 8
+GAIN = 25  # the canvas is stored this much smaller, so that it learns this much faster
+WARP = 0.15
+SORT_REACH = 0.05
+
+
+def _resized(x: Tensor, size: int | torch.Size) -> Tensor:
+    return F.interpolate(x, size, mode="bilinear", antialias=True)
+
+
+class CanvasModule(BendingModule):
+    """Adds to the activation, starting from zero, in units of each channel's own deviation.
+
+    On an even area, convolutions alone can draw only flat colour or a repeating mesh. The canvas,
+    a learned pyramid of noise, gives them something irregular. Each picture warps it its own way.
+    """
+
+    kind = "canvas"
+    mean: Tensor
+    std: Tensor
+    warp: Tensor
+
+    def __init__(self, channels: int, hidden: int, *options: Any, **named: Any) -> None:
+        super().__init__(channels, hidden, *options, **named)
+        self.first.padding_mode = self.second.padding_mode = "replicate"
+        for weight in self.second.parameters():
+            nn.init.zeros_(weight)
+        self.canvas = nn.ParameterList(torch.randn(DEPTH, side, side) / GAIN for side in SIDES)
+        self.read = nn.Conv2d(DEPTH * len(SIDES), hidden, 3, padding=1, padding_mode="replicate")
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("std", torch.ones(channels, 1, 1))
+        self.register_buffer("warp", torch.randn(2, channels, 1, 1))
+
+    def calibrate(self, samples: Iterable[Tensor]) -> None:
+        maps = torch.stack([sample.cpu() for sample in samples])
+        std, mean = torch.std_mean(maps, (0, 2, 3), correction=0)
+        self.mean.copy_(mean.view_as(self.mean))
+        self.std.copy_(std.clamp(min=0.1 * std.mean().item() or 1).view_as(self.std))
+        self.warp /= self._offsets(self._scaled(maps)).std().item() or 1
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+    def _offsets(self, features: Tensor) -> Tensor:
+        return _resized(F.conv2d(features.detach(), self.warp), 4)
+
+    def _texture(self, features: Tensor) -> Tensor:
+        size = features.shape[2:]
+        canvas = GAIN * torch.cat([_resized(level[None], size) for level in self.canvas], 1)
+        offsets = F.interpolate(self._offsets(features).tanh(), size, mode="bicubic")
+        grid = 2 * with_coordinates(features[:, :0], 2) - 1 + WARP * offsets
+        canvas = canvas.expand(len(features), -1, -1, -1)
+        return F.grid_sample(canvas, grid.movedim(1, 3).to(canvas), "bilinear", "reflection", True)
+
+    def scores(self, x: Tensor, scorer: nn.Module, dim: int) -> Tensor:
+        """Each row's own place, plus a bounded move, so that the subject survives the sort."""
+        moves, size = super().scores(self._scaled(x), scorer, dim), x.shape[dim]
+        moves = F.layer_norm(moves, (size,), eps=1e-8)
+        return torch.arange(size, device=x.device) + SORT_REACH * size * moves
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.sorted(x)
+        features = self._scaled(x)
+        hidden = self.first(with_coordinates(features, self.coordinates))
+        hidden = hidden + self.read(self._texture(features))
+        return x + self.std * self.second(self.activation(hidden))

@@ -6,7 +6,7 @@ python -m benchmarks.bend_quality butterflies
 import argparse
 import time
 
-from benchmarks.bends import GENERATORS, MATERIALS, SEEDS, ranked_texts, save_sheet
+from benchmarks.bends import GENERATORS, MATERIALS, SEEDS, WORK, ranked_texts, save_sheet
 from bentwood import Critic, train_bend
 from bentwood.bending.recipe import Recipe
 from bentwood.evaluation.bends import measure
@@ -24,6 +24,7 @@ def main() -> None:
         started = time.perf_counter()
         bends[prompt] = train_bend(generator, prompt, critic=critic)
         seconds = time.perf_counter() - started
+        bends[prompt].save(WORK / f"{args.generator}, {prompt}.safetensors")
         measures = measure(generator, bends[prompt], critic, ranked_texts(prompt, subject), SEEDS)
         print(f"{prompt}: {measures}, {seconds:.0f} s", flush=True)
     save_sheet(args.name or args.generator, generator, bends)

@@ -23,9 +23,9 @@ BUILTIN = ["--generator", "builtin", "--device", "cpu"]
 
 def test_layers(cli):
     lines, _ = cli("bend", "layers", *BUILTIN)
-    assert "layers.3.0.2 Conv2d 64 x 64 x 64 (default)" in [" ".join(x.split()) for x in lines]
+    assert "layers.3.0 Sequential 32 x 64 x 64 (default)" in [" ".join(x.split()) for x in lines]
     (line,), _ = cli("bend", "layers", *OWN, "--json")
-    assert [layer["name"] for layer in json.loads(line) if layer["default"]] == ["main.7"]
+    assert [layer["name"] for layer in json.loads(line) if layer["default"]] == ["main.9"]
     (file,), _ = cli("bend", "layers", *OWN, "--draw", "main.4")
     assert picture_settings(file)["layer"] == "main.4"
     assert pixels(file).shape[1] > 12 * 64

@@ -176,6 +176,7 @@ def test_two_processes_share_the_work(batch, tmp_path):
 
 
 def test_demo(cli, tmp_path):
-    (file,), _ = cli("demo", "--out", "shown")
-    assert [path.name for path in tmp_path.rglob("*")] == ["shown", "guidance.png"]
+    (file, bent), _ = cli("demo", "--out", "shown")
+    assert {path.name for path in tmp_path.rglob("*")} == {"shown", "guidance.png", "bending.png"}
+    assert len(picture_settings(bent)["bends"]) == 3
     assert len(picture_settings(file)["demo"]) >= 4

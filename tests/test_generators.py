@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from bentwood import BentwoodError, Critic, Generator, hand_bend, list_layers, load_generator
-from bentwood.bending.layers import find_layer
+from bentwood.bending.layers import find_layer, first_convolution
 from bentwood.models import WEIGHTS
 from bentwood.models.lightweight_gan import LightweightGAN
 from tests import foreign, small
@@ -67,8 +67,9 @@ def test_a_checkpoint_with_the_butterfly_models_keys_loads(shared, tmp_path):
     torch.save({"GAN": {f"G.{k}": torch.ones(v) for k, v in keys.items()}}, tmp_path / "model.pt")
     generator = load_generator(tmp_path, device="cpu")
     assert {key: list(t.shape) for key, t in generator.module.state_dict().items()} == keys
-    assert find_layer(generator, None, 1 / 2, 512).name == "layers.5.0.2"
-    assert find_layer(generator, None, 1 / 8, 512).name == "layers.3.0.2"
+    assert first_convolution(generator, 1 / 2).name == "layers.5.0.2"
+    assert first_convolution(generator, 1 / 8).name == "layers.3.0.2"
+    assert find_layer(generator, None).name == "layers.3.0"
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_layers_are_listed_with_their_shapes(generator):
     shapes = {layer.name: layer.shape for layer in list_layers(generator)}
     assert shapes["main.0"] == (16, 4, 4)
     assert shapes["main.10"] == (3, 32, 32)
-    assert find_layer(generator, None).name == "main.7"
+    assert find_layer(generator, None).name == "main.9"
     with pytest.raises(BentwoodError, match=r"nearest are 'main\.7'"):
         find_layer(generator, "mian.7")
 

@@ -33,7 +33,7 @@ def stop_at(step):
     return on_step
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
 def test_training_lowers_a_loss_on_unseen_seeds(generator, dtype):
     generator.module.to(dtype)
     before = small.redness(generator.pictures(range(4)))

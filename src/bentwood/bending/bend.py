@@ -87,7 +87,7 @@ class Stage:
             share = share * wide.new_zeros(x.shape[1], 1, 1).index_fill(0, chosen, 1)
         if self.mask is not None:
             share = share * _resized(self.mask, x.shape[2:]).to(wide)
-        return wide.lerp(self.edit.to(wide)(wide).to(wide), share).to(x.dtype)
+        return wide.lerp(self.edit.to(x.device)(x.float()).to(wide), share).to(x.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

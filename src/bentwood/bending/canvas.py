@@ -1,18 +1,21 @@
 """The default module: the paper's, made residual and given a canvas to read texture from."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bentwood.bending.layers import editing, feature_maps
 from bentwood.bending.modules import BendingModule, with_coordinates
+from bentwood.models.generator import Generator
 
 SIDES, DEPTH = (8, 16, 32, 64), 8
-GAIN = 25  # the canvas is stored this much smaller, so that it learns this much faster
-WARP = 0.15
-SORT_REACH = 0.05
+GAIN = 12  # the canvas is stored this much smaller, so that it learns this much faster
+WARP = 0.08  # the canvas's greatest shift, in half sides
+SORT_REACH = 0.05  # a sorted row's usual move, in sides
+NUDGE, USUAL_CHANGE = 0.3, 0.033  # noise, in deviations, and what it does to a picture at reach 1
 
 
 def _resized(x: Tensor, size: int | torch.Size) -> Tensor:
@@ -30,6 +33,7 @@ class CanvasModule(BendingModule):
     mean: Tensor
     std: Tensor
     warp: Tensor
+    reach: Tensor
 
     def __init__(self, channels: int, hidden: int, *options: Any, **named: Any) -> None:
         super().__init__(channels, hidden, *options, **named)
@@ -40,14 +44,26 @@ class CanvasModule(BendingModule):
         self.read = nn.Conv2d(DEPTH * len(SIDES), hidden, 3, padding=1, padding_mode="replicate")
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("std", torch.ones(channels, 1, 1))
+        self.register_buffer("reach", torch.ones(1))
         self.register_buffer("warp", torch.randn(2, channels, 1, 1))
 
-    def calibrate(self, samples: Iterable[Tensor]) -> None:
-        maps = torch.stack([sample.cpu() for sample in samples])
+    def calibrate(self, generator: Generator, layer: str, seeds: Sequence[int]) -> None:
+        """Measure the layer, and how far it moves the picture, so that one rate suits them all."""
+        maps = torch.stack([feature_maps(generator, layer, seed).cpu() for seed in seeds])
         std, mean = torch.std_mean(maps, (0, 2, 3), correction=0)
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.clamp(min=0.1 * std.mean().item() or 1).view_as(self.std))
         self.warp /= self._offsets(self._scaled(maps)).std().item() or 1
+
+        def nudged(x: Tensor) -> Tensor:
+            with torch.random.fork_rng([]):  # the generator's own noise must stay as it is
+                noise = F.interpolate(torch.randn(*x.shape[:2], 8, 8), x.shape[2:])
+            return x + (NUDGE * self.std * noise).to(x)
+
+        with editing(generator.module, layer, nudged):
+            moved = generator.pictures(seeds)
+        change = (moved - generator.pictures(seeds)).square().mean().sqrt()
+        self.reach.copy_((USUAL_CHANGE / change).clamp(0.1, 10))
 
     def _scaled(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std
@@ -74,4 +90,4 @@ class CanvasModule(BendingModule):
         features = self._scaled(x)
         hidden = self.first(with_coordinates(features, self.coordinates))
         hidden = hidden + self.read(self._texture(features))
-        return x + self.std * self.second(self.activation(hidden))
+        return x + self.reach * self.std * self.second(self.activation(hidden))

@@ -95,24 +95,30 @@ def list_layers(generator: Generator) -> list[Layer]:
     return [layers.pop() for layers in seen.values() if len(layers) == 1]
 
 
-def find_layer(
-    generator: Generator, name: str | None, share: float = 1 / 2, most: float = 64
-) -> Layer:
-    """The named layer; or the first convolution whose side is nearest `share` of the picture's.
+def _nearest(generator: Generator, share: float, most: float = math.inf) -> list[Layer]:
+    """The feature layers whose side is nearest to a share of the picture's, or to `most` pixels."""
+    side = min(share * max(generator.pictures([0]).shape[2:]), most)
 
-    That side is capped at `most` pixels.
-    """
-    layers = {layer.name: layer for layer in list_layers(generator)}
-    if not layers:
+    def distance(layer: Layer) -> tuple[bool, float]:
+        channels, *size = layer.shape
+        return channels <= 4, abs(math.log(max(size) / side))
+
+    if not (layers := list_layers(generator)):
         raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
+    least = min(map(distance, layers))
+    return [layer for layer in layers if distance(layer) == least]
+
+
+def first_convolution(generator: Generator, share: float) -> Layer:
+    """The kind of layer that the paper bends, at this share of the picture's side."""
+    return min(_nearest(generator, share), key=lambda layer: "Conv" not in layer.kind)
+
+
+def find_layer(generator: Generator, name: str | None) -> Layer:
+    """The named layer; or the last one at half the picture's side, and at most 64 pixels."""
     if name is None:
-        side = min(share * max(generator.pictures([0]).shape[2:]), most)
-
-        def distance(layer: Layer) -> tuple[bool, float, bool]:
-            channels, *size = layer.shape
-            return channels <= 4, abs(math.log(max(size) / side)), "Conv" not in layer.kind
-
-        return min(layers.values(), key=distance)
+        return _nearest(generator, 1 / 2, 64)[-1]
+    layers = {layer.name: layer for layer in list_layers(generator)}
     if name not in layers and name in _parts(generator.module):
         raise InputError(
             f"The layer {name!r} is never called, or gives no feature maps of one shape; name one "

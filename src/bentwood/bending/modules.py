@@ -1,6 +1,6 @@
 """The trainable bending modules (the paper's section 2 and appendix A). Each keeps its shape."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import diffsort
@@ -80,9 +80,6 @@ class BendingModule(nn.Module):
         )
         self.first = _conv(channels + self.coordinates, hidden)
         self.second = _conv(hidden, channels)
-
-    def calibrate(self, samples: Iterable[Tensor]) -> None:
-        """Learn what a module needs to know of the layer, from its maps for a few seeds."""
 
     def scores(self, x: Tensor, scorer: nn.Module, dim: int) -> Tensor:
         """One for each row or column."""

@@ -30,7 +30,7 @@ class Recipe:
     critic: str = "google/siglip-base-patch16-224"
     steps: int = 150
     batch: int = 3
-    rate: float = 0.004
+    rate: float = 0.005
     loss: str = "distance"
     temperature: float = 0.001
     activation: str = "relu"

@@ -14,15 +14,16 @@ from bentwood.bending.layers import editing
 from bentwood.bending.objectives import Objective
 from bentwood.bending.recipe import Recipe
 from bentwood.bending.restraints import evened, lost_differences, lost_structure, mesh
-from bentwood.bending.views import paper_views, roaming_views
+from bentwood.bending.views import random_views
 from bentwood.core.errors import InputError
 from bentwood.models.critics import Critic
 from bentwood.models.generator import Generator
 
 REMEMBERED = 32
-PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.2, 0.06, 0.3  # the terms' weights
-FAINTEST = 0.35  # the least share of the change that the critic is shown
-BLURS = (0.011, 0.003)  # of the gradient, at the start and from two thirds of the way on
+PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.17, 0.03, 0.3  # the terms' weights
+CROP = 0.25  # the least share of the area that the critic is shown
+FAINTEST = 0.3  # the least share of the change that the critic is shown
+BLURS = (0.01, 0.003)  # of the gradient, at the start and from two thirds of the way on
 
 
 @contextmanager
@@ -59,8 +60,8 @@ class Step:
         if unbent is not None and not recipe.published:
             shown = FAINTEST + (1 - FAINTEST) * torch.rand(len(bent), 1, 1, 1) ** 2
             bent = unbent.lerp(bent, shown.to(bent))
-        views = paper_views if recipe.published else roaming_views
-        q = self.critic.pictures(views(bent, self.critic.size))
+        crop = 0.5 if recipe.published else CROP
+        q = self.critic.pictures(random_views(bent, self.critic.size, crop, recipe.published))
         if recipe.loss == "infonce":
             pull = self.objective.infonce(q, recipe.temperature)
         else:

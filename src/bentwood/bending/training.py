@@ -13,7 +13,7 @@ from torch import Tensor
 from bentwood.bending.bend import Bend, Stage
 from bentwood.bending.canvas import CanvasModule
 from bentwood.bending.files import read_bend, save_bend, under
-from bentwood.bending.layers import Layer, feature_maps, find_layer
+from bentwood.bending.layers import Layer, find_layer, first_convolution
 from bentwood.bending.modules import BendingModule, check_sortable
 from bentwood.bending.objectives import Objective, Target
 from bentwood.bending.optimiser import Optimiser
@@ -49,8 +49,8 @@ class Progress:
 
 
 def _layer(generator: Generator, name: str | None, recipe: Recipe) -> Layer:
-    if recipe.published:
-        return find_layer(generator, name, 1 / 2 if recipe.sort == "none" else 1 / 8, math.inf)
+    if recipe.published and name is None:
+        return first_convolution(generator, 1 / 2 if recipe.sort == "none" else 1 / 8)
     return find_layer(generator, name)
 
 
@@ -84,8 +84,8 @@ class Training:
         self.record = {"targets": [t.record for t in targets], "seed": seed, **asdict(recipe)}
         with seeded(seed, torch.device("cpu")):
             module = _module(self.layer, recipe)
-        seeds = range(self._seed(0), self._seed(0) + 16)
-        module.calibrate(feature_maps(generator, self.layer.name, each) for each in seeds)
+        if isinstance(module, CanvasModule):
+            module.calibrate(generator, self.layer.name, range(self._seed(0), self._seed(0) + 16))
         self.progress = self._progress(module, 0, math.nan, {})
 
     def _seed(self, step: int) -> int:

@@ -17,12 +17,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from bentwood.bending.layers import Layer, editing
 from bentwood.bending.origin import Origin
 from bentwood.core.errors import InputError
-from bentwood.core.pictures import read_picture
+from bentwood.core.pictures import read_picture, resized
 from bentwood.models.generator import Generator
 
 Mask = str | Path | Image.Image | Tensor | np.ndarray
@@ -38,10 +37,6 @@ def _read_mask(mask: Mask) -> Tensor:
     if not values.any():
         raise InputError("The mask is all black; paint white where the bend should act.")
     return values
-
-
-def _resized(mask: Tensor, size: Iterable[int]) -> Tensor:
-    return F.interpolate(mask, tuple(size), mode="bilinear", antialias=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +63,7 @@ class Stage:
         if mask is not None:
             if size == [1, 1]:
                 raise InputError(f"The layer {self.layer.name!r} is one pixel; drop the mask.")
-            mask = _resized(mask[None, None], size)
+            mask = resized(mask[None, None], size)
             stage = replace(stage, mask=mask if self.mask is None else mask * self.mask)
         return stage
 
@@ -86,7 +81,7 @@ class Stage:
             chosen = torch.tensor(self.channels, device=x.device)
             share = share * wide.new_zeros(x.shape[1], 1, 1).index_fill(0, chosen, 1)
         if self.mask is not None:
-            share = share * _resized(self.mask, x.shape[2:]).to(wide)
+            share = share * resized(self.mask, x.shape[2:]).to(wide)
         return wide.lerp(self.edit.to(x.device)(x.float()).to(wide), share).to(x.dtype)
 
 

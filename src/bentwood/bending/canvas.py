@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from bentwood.bending.layers import editing, feature_maps
 from bentwood.bending.modules import BendingModule, with_coordinates
+from bentwood.core.pictures import resized
 from bentwood.models.generator import Generator
 
 SIDES, DEPTH = (8, 16, 32, 64), 8
@@ -16,10 +17,6 @@ GAIN = 12  # the canvas is stored this much smaller, so that it learns this much
 WARP = 0.08  # the canvas's greatest shift, in half sides
 SORT_REACH = 0.05  # a sorted row's usual move, in sides
 NUDGE, USUAL_CHANGE = 0.3, 0.033  # noise, in deviations, and what it does to a picture at reach 1
-
-
-def _resized(x: Tensor, size: int | torch.Size) -> Tensor:
-    return F.interpolate(x, size, mode="bilinear", antialias=True)
 
 
 class CanvasModule(BendingModule):
@@ -69,11 +66,11 @@ class CanvasModule(BendingModule):
         return (x - self.mean) / self.std
 
     def _offsets(self, features: Tensor) -> Tensor:
-        return _resized(F.conv2d(features.detach(), self.warp), 4)
+        return resized(F.conv2d(features.detach(), self.warp), 4)
 
     def _texture(self, features: Tensor) -> Tensor:
         size = features.shape[2:]
-        canvas = GAIN * torch.cat([_resized(level[None], size) for level in self.canvas], 1)
+        canvas = GAIN * torch.cat([resized(level[None], size) for level in self.canvas], 1)
         offsets = F.interpolate(self._offsets(features).tanh(), size, mode="bicubic")
         grid = 2 * with_coordinates(features[:, :0], 2) - 1 + WARP * offsets
         canvas = canvas.expand(len(features), -1, -1, -1)

@@ -5,10 +5,12 @@ from kornia.filters import box_blur, gaussian_blur2d, sobel
 from torch import Tensor
 from torch.nn import functional as F
 
+from bentwood.core.pictures import resized
+
 
 def edges(pictures: Tensor, side: int) -> Tensor:
     """Edge strength on a grid, as unit vectors whose dot product is a correlation."""
-    small = F.interpolate(pictures, side, mode="bilinear", antialias=True)
+    small = resized(pictures, side)
     strength = sobel(small).mean(1).flatten(1)
     return F.normalize(strength - strength.mean(1, keepdim=True), dim=1, eps=1e-4)
 
@@ -20,7 +22,7 @@ def lost_structure(bent: Tensor, unbent: Tensor) -> Tensor:
 
 def lost_differences(bent: Tensor, unbent: Tensor) -> Tensor:
     """0 while the pictures differ from each other, in coarse colour, as the unbent ones do."""
-    small = F.interpolate(torch.cat([bent, unbent]), 16, mode="bilinear", antialias=True)
+    small = resized(torch.cat([bent, unbent]), 16)
     after, before = ((batch - batch.mean(0)).flatten() for batch in small.chunk(2))
     return 1 - F.cosine_similarity(after, before, 0, eps=1e-3)
 

@@ -2,13 +2,14 @@
 
 import kornia.augmentation as K
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from bentwood.core.pictures import resized
 
 
 def random_views(pictures: Tensor, size: int, least_area: float, blur: bool) -> Tensor:
     """A random resized crop, a rotation of up to 5 degrees, and perhaps a blur."""
     if (factor := size / least_area**0.5 / min(pictures.shape[2:])) < 1:  # or the crop would alias
-        pictures = F.interpolate(pictures, scale_factor=factor, mode="bilinear", antialias=True)
+        pictures = resized(pictures, [round(factor * side) for side in pictures.shape[2:]])
     views = nn.Sequential(
         K.RandomResizedCrop((size, size), (least_area, 1), cropping_mode="resample"),
         K.RandomRotation(5, p=1),

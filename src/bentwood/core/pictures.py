@@ -1,15 +1,23 @@
-"""Read a user's picture."""
+"""Read a user's picture, and resize pictures."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
+from torch.nn import functional as F
 
 from bentwood.core.errors import InputError, first_line
 
 LONGEST_SIDE = 1024
+
+
+def resized(maps: Tensor, size: int | Sequence[int]) -> Tensor:
+    """Maps (n, channels, height, width) at another size, without aliasing."""
+    source = maps.cpu() if maps.is_mps and maps.requires_grad else maps  # MPS lacks the gradient
+    return F.interpolate(source, size, mode="bilinear", antialias=True).to(maps.device)
 
 
 def read_picture(source: str | Path | Image.Image, behind: str) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from bentwood.core.devices import DTYPES, choose_device, has_fast_bf16
 from bentwood.core.errors import InputError, UnsupportedError, check_choice
+from bentwood.core.pictures import resized
 from bentwood.models.sources import loading
 
 
@@ -67,7 +68,7 @@ class Critic:
         """Embed pictures (n, 3, height, width) in [0, 1], differentiably."""
         pictures = pictures.to(self.device)
         if pictures.shape[2:] != (self.size, self.size):
-            pictures = F.interpolate(pictures, self.size, mode="bilinear", antialias=True)
+            pictures = resized(pictures, self.size)
         pixels = ((pictures - self.mean) / self.std).to(self.dtype)
         features = self.model.get_image_features(pixel_values=pixels)
         return F.normalize(features.pooler_output.float(), dim=-1)

@@ -9,8 +9,8 @@ from bentwood import load_generator, train_bend
 from recipes.training import WEIGHTS
 
 BENDS = {
-    "moss": ("moss and ferns", {}),
-    "glass": ("stained glass", {"coordinates": "xyr"}),
+    "moss": ("moss and ferns", {"rate": 0.003}),
+    "glass": ("stained glass", {"coordinates": "xyr", "rate": 0.003}),
     "knit": ("knitted wool", {"sort": "height"}),
 }
 

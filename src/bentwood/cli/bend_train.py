@@ -7,7 +7,6 @@ from typer import Argument, Exit, Option
 
 from bentwood.cli.bend_options import Device, Factory, GeneratorName, open_generator, weighted
 from bentwood.core.errors import InputError
-from bentwood.core.messages import say
 
 
 def train(
@@ -83,7 +82,6 @@ def train(
     if out.suffix.lower() != ".safetensors":
         out = out / bend_name(network, [*texts, *files], options)
     preview = out.with_suffix(".preview.png")
-    say(f"The preview sheet is {preview}.")
     bend = train_bend(network, [*texts, *files], checkpoint=out, preview=preview, **options)
     if out.exists():
         print(out, preview, sep="\n")

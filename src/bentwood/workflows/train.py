@@ -94,6 +94,8 @@ def train_bend(
                 if now.done == first + 2 < recipe.steps:  # the first step also warms up
                     left = _duration((time.monotonic() - last) * (recipe.steps - now.done))
                     say(f"Bending {training.layer.name} for {recipe.steps} steps: about {left}.")
+                    if sheet:
+                        say(f"Watch it in {sheet}.")
                 bar.update(task, completed=now.done, description=f"Loss {now.loss:.3f}")
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                     _keep(generator, now, file, sheet)

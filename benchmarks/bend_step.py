@@ -3,8 +3,8 @@
     python -m benchmarks.bend_step [--dtype fp32]
 
 The butterfly GAN's architecture and CLIP ViT-B/32, on random weights. The straightforward loop
-freezes nothing, runs the whole batch at once in fp32, and has no augmentation to pay for. Each
-loop has a process of its own; its time is the median of the steps after the first.
+freezes the generator but not the critic, runs the whole batch at once in fp32, and has no
+augmentation. Each loop has a process of its own; its time is the median step after the first.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def butterfly_gan() -> nn.Module:
 
 
 def straightforward(critic: str, steps: int, _dtype: str | None, tick) -> None:
-    network, clip = butterfly_gan(), CLIPModel.from_pretrained(critic)
+    network, clip = butterfly_gan().requires_grad_(False), CLIPModel.from_pretrained(critic)
     module = nn.Sequential(nn.Conv2d(64, 64, 3, 1, 1), nn.ReLU(), nn.Conv2d(64, 64, 3, 1, 1))
     network.get_submodule("layers.5.0.2").register_forward_hook(lambda _, __, x: module(x))
     adam, prompt = torch.optim.Adam(module.parameters(), 1e-3), F.normalize(torch.randn(1, 512))
@@ -60,7 +60,7 @@ def cost(loop, *args) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--dtype")
     args = parser.parse_args()
     spawn = multiprocessing.get_context("spawn")

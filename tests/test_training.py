@@ -85,6 +85,13 @@ def test_the_paper_preset_is_adam_on_a_module_that_replaces_the_activation():
     torch.testing.assert_close(weights(bend), expected, rtol=0, atol=1e-5)
 
 
+def test_drawing_again_to_save_memory_changes_nothing(generator, critic, monkeypatch):
+    kept = train_bend(generator, "a cat", critic=critic, steps=3)
+    monkeypatch.setattr("bentwood.bending.step.KEPT_PIXELS", 1)
+    again = train_bend(generator, "a cat", critic=critic, steps=3)
+    torch.testing.assert_close(weights(again), weights(kept))
+
+
 def test_training_leaves_the_generator_and_the_random_state(generator, critic):
     module = generator.module
     module.main[1].eval()

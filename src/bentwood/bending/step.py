@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.checkpoint import checkpoint
 
 from bentwood.bending.bend import Stage
 from bentwood.bending.layers import editing
@@ -20,6 +22,7 @@ from bentwood.models.critics import Critic
 from bentwood.models.generator import Generator
 
 REMEMBERED = 32
+KEPT_PIXELS = 2**19  # a batch's pictures past this are drawn again in the backward pass
 PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.17, 0.03, 0.3  # the terms' weights
 CROP = 0.25  # the least share of the area that the critic is shown
 FAINTEST = 0.3  # the least share of the change that the critic is shown
@@ -51,7 +54,13 @@ class Step:
         """A batch. A CPU is fastest with one picture at a time, which stays in its cache."""
         if self.generator.device.type != "cpu":
             return self.generator.draw(seed, self.recipe.batch)
-        return torch.cat([self.generator.draw(seed + i) for i in range(self.recipe.batch)])
+        pictures = [self.generator.draw(seed)]
+        for i in range(1, self.recipe.batch):
+            if torch.is_grad_enabled() and i * pictures[0][0, 0].numel() >= KEPT_PIXELS:
+                pictures.append(checkpoint(self.generator.draw, seed + i, use_reentrant=False))
+            else:
+                pictures.append(self.generator.draw(seed + i))
+        return torch.cat(pictures)
 
     def _loss(self, bent: Tensor, unbent: Tensor | None) -> Tensor:
         recipe, loss = self.recipe, self.objective.own(bent)
@@ -90,8 +99,9 @@ class Step:
         with torch.no_grad():
             needed = self.recipe.structure or self.recipe.variety or not self.recipe.published
             unbent = self._draw(seed).clamp(0, 1) if needed else None
+        bent = partial(editing, self.generator.module, self.stage.layer.name, self.stage)
         with (
-            editing(self.generator.module, self.stage.layer.name, self.stage),
+            bent(),
             _saving_memory(self.critic.dtype if self.critic else torch.float32),
         ):
             raw = self._draw(seed)
@@ -103,8 +113,8 @@ class Step:
         loss, gradient = self._gradient(raw.detach().requires_grad_(), unbent, share)
         size = gradient.abs().max().clamp(min=1e-30)  # unscaled, it would vanish in fp16
         weights = list(self.stage.edit.parameters())
-        for weight, grad in zip(
-            weights, torch.autograd.grad(raw, weights, gradient / size), strict=True
-        ):
+        with bent():
+            grads = torch.autograd.grad(raw, weights, gradient / size)
+        for weight, grad in zip(weights, grads, strict=True):
             weight.grad = grad * size
         return loss.item()

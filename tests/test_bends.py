@@ -108,6 +108,13 @@ def test_a_bend_follows_its_generator_to_another_precision(generator, trained, d
     assert (pictures(generator, trained) - wanted).abs().mean() < 0.01
 
 
+def test_a_bend_works_under_autocast(generator, trained):
+    chain = trained + hand_bend(generator, "rotate", 10)
+    wanted = pictures(generator, chain)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (pictures(generator, chain) - wanted).abs().mean() < 0.01
+
+
 def test_a_bend_knows_its_generator(generator, trained):
     other = small.generator(seed=1)
     with pytest.raises(BentwoodError, match="another generator"):

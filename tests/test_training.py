@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 
-from bentwood import BentwoodError, Critic, Generator, load_bend, train_bend
+from bentwood import BentwoodError, Critic, Generator, load_bend, load_generator, train_bend
 from bentwood.bending.objectives import Objective, read_targets
 from tests import small
 
@@ -90,6 +90,17 @@ def test_drawing_again_to_save_memory_changes_nothing(generator, critic, monkeyp
     monkeypatch.setattr("bentwood.bending.step.KEPT_PIXELS", 1)
     again = train_bend(generator, "a cat", critic=critic, steps=3)
     torch.testing.assert_close(weights(again), weights(kept))
+
+
+@pytest.mark.parametrize("options", [{"preset": "paper"}, {"sort": "width", "coordinates": "xyr"}])
+def test_a_large_layer_learns_the_same_in_bf16(clip, options):
+    generator, losses = load_generator("builtin", device="cpu"), []
+    options = options | {"critic": clip, "layer": "layers.4.0", "steps": 3, "batch": 2, "hidden": 8}
+    for dtype in ("fp32", "bf16"):
+        bend = train_bend(generator, "a cat", dtype=dtype, on_step=losses.append, **options)
+        assert weights(bend).dtype == torch.float32
+    exact, quick = torch.tensor([now.loss for now in losses]).chunk(2)
+    torch.testing.assert_close(quick, exact, rtol=0.02, atol=0)
 
 
 def test_training_leaves_the_generator_and_the_random_state(generator, critic):

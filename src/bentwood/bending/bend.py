@@ -75,6 +75,9 @@ class Stage:
             )
         if self.strength == 0:
             return x
+        edited = self.edit.to(x.device)(x.float())
+        if self.strength == 1 and self.channels is None and self.mask is None:
+            return edited.to(x.dtype)
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         share = wide.new_full((1, 1, 1), self.strength)
         if self.channels is not None:
@@ -82,7 +85,7 @@ class Stage:
             share = share * wide.new_zeros(x.shape[1], 1, 1).index_fill(0, chosen, 1)
         if self.mask is not None:
             share = share * resized(self.mask, x.shape[2:]).to(wide)
-        return wide.lerp(self.edit.to(x.device)(x.float()).to(wide), share).to(x.dtype)
+        return wide.lerp(edited.to(wide), share).to(x.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

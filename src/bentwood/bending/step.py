@@ -22,7 +22,7 @@ from bentwood.models.critics import Critic
 from bentwood.models.generator import Generator
 
 REMEMBERED = 32
-KEPT_PIXELS = 2**19  # a batch's pictures past this are drawn again in the backward pass
+KEPT_PIXELS = 2**21  # a batch's pictures past this are drawn again in the backward pass
 PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.17, 0.03, 0.3  # the terms' weights
 CROP = 0.25  # the least share of the area that the critic is shown
 FAINTEST = 0.3  # the least share of the change that the critic is shown
@@ -49,6 +49,13 @@ class Step:
     critic: Critic | None
     recipe: Recipe
     recent: Tensor  # embeddings of the last pictures, which `variety` steers away from
+
+    def _edit(self, x: Tensor) -> Tensor:
+        """On large maps the module is much of the work, and shares the critic's bfloat16."""
+        if self.critic and self.critic.dtype == torch.bfloat16 and x[0, 0].numel() > 64**2:
+            with torch.autocast(x.device.type, torch.bfloat16):
+                return self.stage(x)
+        return self.stage(x)
 
     def _draw(self, seed: int) -> Tensor:
         """A batch. A CPU is fastest with one picture at a time, which stays in its cache."""
@@ -99,7 +106,7 @@ class Step:
         with torch.no_grad():
             needed = self.recipe.structure or self.recipe.variety or not self.recipe.published
             unbent = self._draw(seed).clamp(0, 1) if needed else None
-        bent = partial(editing, self.generator.module, self.stage.layer.name, self.stage)
+        bent = partial(editing, self.generator.module, self.stage.layer.name, self._edit)
         with (
             bent(),
             _saving_memory(self.critic.dtype if self.critic else torch.float32),

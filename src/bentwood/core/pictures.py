@@ -17,7 +17,7 @@ LONGEST_SIDE = 1024
 def resized(maps: Tensor, size: int | Sequence[int]) -> Tensor:
     """Maps (n, channels, height, width) at another size, without aliasing."""
     source = maps.cpu() if maps.is_mps and maps.requires_grad else maps  # MPS lacks the gradient
-    return F.interpolate(source, size, mode="bilinear", antialias=True).to(maps.device)
+    return F.interpolate(source.float(), size, mode="bilinear", antialias=True).to(maps)
 
 
 def read_picture(source: str | Path | Image.Image, behind: str) -> Tensor:

@@ -8,13 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, signal
+from torch import nn
 from torch.nn import functional as F
 
 from bentwood import BentwoodError
 from bentwood.bending.modules import BendingModule, soft_sort
 from bentwood.bending.objectives import great_circle, info_nce
 from bentwood.bending.operations import Operation
-from bentwood.bending.restraints import lost_structure, mesh
+from bentwood.bending.restraints import chequers, lost_structure, mesh
 
 
 def randn(*shape, seed=0):
@@ -160,6 +161,11 @@ def test_the_mesh_penalty_tells_a_mesh_from_texture():
     repeated = texture[..., :4, :4].tile(16, 16)
     assert mesh(repeated, 4) == pytest.approx(repeated.std().item(), rel=0.2)
     assert mesh(texture, 4) < 0.3
+
+
+def test_which_layers_chequer():
+    layers = [nn.ConvTranspose2d(1, 1, 4, 2), nn.PixelShuffle(2), nn.ConvTranspose2d(1, 1, 4)]
+    assert list(map(chequers, [*layers, nn.Upsample(2)])) == [True, True, False, False]
 
 
 def test_structure_is_about_edges_and_not_colours():

@@ -2,7 +2,7 @@
 
 import torch
 from kornia.filters import box_blur, gaussian_blur2d, sobel
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bentwood.core.pictures import resized
@@ -34,6 +34,12 @@ def mesh(pictures: Tensor, period: int) -> Tensor:
         return pictures.new_zeros(())
     detail = (pictures - box_blur(pictures, period + 1))[..., :height, :width]
     return (F.avg_pool2d(F.pixel_unshuffle(detail, period), 4).square().mean() + 1e-6).sqrt()
+
+
+def chequers(layer: nn.Module) -> bool:
+    """Whether it enlarges with separate weights for neighbouring pixels, which a bend upsets."""
+    strided = isinstance(layer, nn.ConvTranspose2d) and max(layer.stride) > 1
+    return strided or isinstance(layer, nn.PixelShuffle)
 
 
 def evened(gradient: Tensor, blur: float) -> Tensor:

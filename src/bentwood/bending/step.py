@@ -15,7 +15,7 @@ from bentwood.bending.bend import Stage
 from bentwood.bending.layers import editing
 from bentwood.bending.objectives import Objective
 from bentwood.bending.recipe import Recipe
-from bentwood.bending.restraints import evened, lost_differences, lost_structure, mesh
+from bentwood.bending.restraints import chequers, evened, lost_differences, lost_structure, mesh
 from bentwood.bending.views import random_views
 from bentwood.core.errors import InputError
 from bentwood.models.critics import Critic
@@ -24,6 +24,7 @@ from bentwood.models.generator import Generator
 REMEMBERED = 32
 KEPT_PIXELS = 2**21  # a batch's pictures past this are drawn again in the backward pass
 PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.17, 0.03, 0.3  # the terms' weights
+CHEQUER = 1.0  # more against a 2 px mesh, in generators with the layers that are prone to one
 CROP = 0.25  # the least share of the area that the critic is shown
 FAINTEST = 0.3  # the least share of the change that the critic is shown
 BLURS = (0.01, 0.003)  # of the gradient, at the start and from two thirds of the way on
@@ -96,6 +97,8 @@ class Step:
             period = 2 * max(1, round(raw.shape[3] / self.stage.layer.shape[2]))
             total = PULL * (pull * bent).mean() + (raw - bent).square().mean()
             total = total + MESH * mesh(bent, period)
+            if any(map(chequers, self.generator.module.modules())):
+                total = total + CHEQUER * mesh(bent, 2)
         if unbent is not None:
             total = total + STRUCTURE * recipe.structure * lost_structure(bent, unbent)
             total = total + DIFFERENCES * recipe.variety * lost_differences(bent, unbent)

@@ -40,7 +40,7 @@ def _page(
     titles = [f"seed {seed}" for seed in seeds]
     if len(rows) == 1:
         return grid(rows[0], titles)
-    return sheet(rows, titles, [f"strength {each:g}" if each else "unbent" for each in dial])
+    return sheet(rows, titles, [f"strength {each:.3g}" if each else "unbent" for each in dial])
 
 
 def strength_sheet(

@@ -7,9 +7,9 @@ Each latent has one right picture, so plain regression does the job and no discr
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
+from bentwood.core.files import save_weights
 from bentwood.models.lightweight_gan import LightweightGAN
 from recipes import wings
 from recipes.training import WEIGHTS, train
@@ -29,12 +29,8 @@ def main() -> None:
         return error.abs().mean() + 2 * error.square().mean() + 0.5 * edges
 
     train("butterflies", net, loss_at, steps=4000, rate=5e-3)
-    metadata = {
-        "format": "bentwood.generator",
-        "version": "1",
-        "recipe": "python -m recipes.butterflies",
-    }
-    save_file(net.state_dict(), WEIGHTS / "butterflies.safetensors", metadata)
+    metadata = {"recipe": "python -m recipes.butterflies"}
+    save_weights(WEIGHTS / "butterflies.safetensors", "generator", 1, net.state_dict(), metadata)
 
 
 if __name__ == "__main__":

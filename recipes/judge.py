@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from PIL import Image, ImageFilter
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from bentwood.core.files import save_weights
 from bentwood.evaluation.judge_net import STRIDE, JudgeNet
 from recipes import scenes
 from recipes.autoencoder import trained_autoencoder
@@ -100,13 +100,11 @@ def main() -> None:
 
     train("judge", net, loss_at, steps=3000, rate=4e-3)
     metadata = {
-        "format": "bentwood.judge",
-        "version": "1",
         "recipe": "python -m recipes.judge",
         "things": json.dumps(THINGS),
         "colours": json.dumps(list(COLOURS)),
     }
-    save_file(net.state_dict(), WEIGHTS / "judge.safetensors", metadata)
+    save_weights(WEIGHTS / "judge.safetensors", "judge", 1, net.state_dict(), metadata)
 
 
 if __name__ == "__main__":

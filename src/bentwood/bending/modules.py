@@ -43,9 +43,9 @@ def check_sortable(shape: Sequence[int], sort: str) -> None:
 
 def soft_sort(x: Tensor, scores: Tensor, dim: int, steepness: float) -> Tensor:
     """Reorder `x` along `dim` by rising scores (n, size), with a differentiable bitonic network."""
-    with torch.autocast(x.device.type, enabled=False), torch.inference_mode(False):
-        network = _sorting_network("bitonic", x.shape[dim], x.device)
     with torch.autocast(x.device.type, enabled=False):
+        with torch.inference_mode(False):  # the cached matrices also serve later training
+            network = _sorting_network("bitonic", x.shape[dim], x.device)
         _, permutation = diffsort.sort(network, scores.to(x.dtype), steepness)
     return (x.transpose(dim, 3) @ permutation[:, None]).transpose(dim, 3)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from bentwood.core.errors import InputError, first_line
+from bentwood.core.errors import InputError, check_choice, first_line
 from bentwood.core.runs import this_process
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -27,8 +27,8 @@ def choose_device(name: str | None = None) -> torch.device:
 
 def choose_dtype(name: str | None, device: torch.device) -> str:
     """The name of the precision to use: fp16 on CUDA and fp32 elsewhere, unless one is named."""
-    if name is not None and name not in DTYPES:
-        raise InputError(f"There is no dtype {name!r}; use {', '.join(DTYPES)}.")
+    if name is not None:
+        check_choice("dtype", name, DTYPES)
     return name or ("fp16" if device.type == "cuda" else "fp32")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from bentwood.core.errors import InputError
+from bentwood.core.errors import InputError, check_choice
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,5 @@ PRESETS = {
 def settings_for(preset: str | Settings) -> Settings:
     if isinstance(preset, Settings):
         return preset
-    if preset not in PRESETS:
-        raise InputError(f"There is no preset {preset!r}; use {' or '.join(PRESETS)}.")
+    check_choice("preset", preset, PRESETS)
     return PRESETS[preset]

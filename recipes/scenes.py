@@ -108,8 +108,8 @@ def listing(phrases: list[str], join: str = " and ") -> str:
     return join.join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
 
 
-def random_scene(rng: Generator) -> tuple[Image.Image, str]:
-    """A training picture and a caption that is true of it, though it may leave colours out."""
+def random_scene(rng: Generator) -> tuple[list[Item], str]:
+    """A training scene and a caption that is true of it, though it may leave colours out."""
     count = int(rng.choice([1, 2, 3], p=[0.25, 0.42, 0.33]))
     twins = count > 1 and rng.random() < 0.1
     named = random_kinds(rng, count - twins)
@@ -120,7 +120,7 @@ def random_scene(rng: Generator) -> tuple[Image.Image, str]:
     ]
     rng.shuffle(phrases)
     caption = rng.choice(OPENINGS) + listing(phrases, rng.choice(JOINS))
-    return draw(rng, place(rng, named + named[:twins])), str(caption)
+    return place(rng, named + named[:twins]), str(caption)
 
 
 def to_tensor(pictures: list[Image.Image]) -> torch.Tensor:

@@ -11,7 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from diffusers import AutoencoderTiny, DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from diffusers import (
+    AutoencoderTiny,
+    DDIMScheduler,
+    DiffusionPipeline,
+    StableDiffusionPipeline,
+    UNet2DConditionModel,
+)
 from diffusers.models.attention_processor import Attention, AttnProcessor
 from torch import Tensor
 from transformers import CLIPTokenizer
@@ -102,17 +108,24 @@ class StartShare(AttnProcessor):
         return attn.to_out[0](attn.batch_to_head_dim(probabilities @ value))
 
 
-def encoded_scenes(vae: AutoencoderTiny) -> tuple[Tensor, list[str]]:
-    """The training set's latents and captions, made once."""
+def encoded_scenes(vae: AutoencoderTiny) -> tuple[Tensor, list[str], Tensor]:
+    """The training set's latents, captions, and (thing, x, y, side) of three items; made once."""
     file = WORK / "scenes.pt"
     if not file.exists():
         rng, latents, captions = np.random.default_rng(0), [], []
+        layouts = torch.zeros(SCENES, 3, 4)
         for _ in range(SCENES // 20):
-            pictures, texts = zip(*(scenes.random_scene(rng) for _ in range(20)), strict=True)
+            pictures = []
+            for _ in range(20):
+                items, caption = scenes.random_scene(rng)
+                own = [(scenes.THINGS.index(i.thing), i.x, i.y, i.side) for i in items]
+                layouts[len(captions), : len(own)] = torch.tensor(own)
+                pictures.append(scenes.draw(rng, items))
+                captions.append(caption)
             with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-                latents.append(vae.encoder(scenes.to_tensor(list(pictures))))
-            captions += texts
-        torch.save((torch.cat(latents), captions), file)
+                latents.append(vae.encoder(scenes.to_tensor(pictures)))
+        WORK.mkdir(parents=True, exist_ok=True)
+        torch.save((torch.cat(latents), captions, layouts), file)
     return torch.load(file, weights_only=True)
 
 
@@ -152,10 +165,21 @@ def token_ids(tokenizer: CLIPTokenizer, captions: list[str]) -> Tensor:
     return tokenizer(captions, padding="max_length", return_tensors="pt").input_ids
 
 
+def save_in_half(pipe: DiffusionPipeline, folder: Path) -> None:
+    for part in pipe.components.values():
+        if isinstance(part, torch.nn.Module):
+            torch.nn.Module.half(part)
+    pipe.save_pretrained(folder)
+    # diffusers saves this derived setting, and then warns about it at every load.
+    config = json.loads((file := folder / "vae/config.json").read_text())
+    del config["block_out_channels"]
+    file.write_text(json.dumps(config, indent=2) + "\n")
+
+
 def main(name: str) -> None:
     recipe = RECIPES[name]
     pipe = untrained_pipeline(recipe)
-    latents, captions = encoded_scenes(pipe.vae)
+    latents, captions, _ = encoded_scenes(pipe.vae)
     ids, empty = token_ids(pipe.tokenizer, captions), token_ids(pipe.tokenizer, [""])
     sink = StartShare()
     # On a CPU, explicit attention trains twice as fast as the fused kernel.
@@ -186,13 +210,7 @@ def main(name: str) -> None:
         return loss
 
     train(name, pipe.unet, loss_at, steps=recipe.steps, rate=2.5e-3)
-    for part in (pipe.unet, pipe.vae, pipe.text_encoder):
-        torch.nn.Module.half(part)
-    pipe.save_pretrained(recipe.folder)
-    # diffusers saves this derived setting, and then warns about it at every load.
-    config = json.loads((file := recipe.folder / "vae/config.json").read_text())
-    del config["block_out_channels"]
-    file.write_text(json.dumps(config, indent=2) + "\n")
+    save_in_half(pipe, recipe.folder)
     if name == "builtin":
         (recipe.folder / "card.json").write_text(json.dumps(CARD, indent=2) + "\n")
 

@@ -10,7 +10,7 @@ import time
 from tempfile import TemporaryDirectory
 
 from benchmarks.commands import peak_of
-from benchmarks.speed import sd15
+from benchmarks.sized import sd15
 from bentwood import train_bend
 
 

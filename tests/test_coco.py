@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 from bentwood import BentwoodError
 from bentwood.detection.captions import captions
 from bentwood.detection.coco import Coco
+from bentwood.prompts.tokens import Stretch
 from recipes.text import small_tokenizer
 
 
@@ -115,14 +116,14 @@ def test_boxes_may_be_drawn_on_the_stored_or_the_upright_picture(data, tmp_path)
 
 def test_every_label_is_in_a_prompt_that_fits():
     tokenizer, labels = small_tokenizer(20), ["red cat", "apple", "traffic light", "hot dog", "car"]
-    made = captions(tokenizer, labels)
+    made, clip = captions(tokenizer, labels), Stretch(tokenizer, "prompt", 20)
     assert made[0].text == "a red cat and an apple"
     assert [label for caption in made for label in caption.labels] == labels
     for caption in made:
         ids = np.array(tokenizer(caption.text).input_ids)
         assert len(ids) <= 20
-        assert [tokenizer.decode(ids[own]) for own in caption.words] == caption.labels
-        assert [tokenizer.decode(ids[own]) for own in caption.nouns] == [
+        assert [tokenizer.decode(ids[own]) for own in caption.positions([clip])] == caption.labels
+        assert [tokenizer.decode(ids[own]) for own in caption.positions([clip], nouns=True)] == [
             x.split()[-1] for x in caption.labels
         ]
     with pytest.raises(BentwoodError, match=r"'xxx.* is longer"):

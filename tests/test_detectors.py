@@ -13,7 +13,7 @@ from PIL import Image
 
 from benchmarks.quality import cases, draw, verdicts
 from bentwood import BentwoodError, Settings, guide, load_detector, train_detector
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.files import picture_settings
 from bentwood.detection.boxes import iou
 from bentwood.detection.coco import Coco

@@ -141,7 +141,7 @@ def test_sdxl_with_a_critic(clip, tmp_path, capsys):
     options = {"critic": clip, "num_inference_steps": 2, "height": 16, "width": 16}
     outcome = evaluate(tiny.sdxl(), [tiny.PROMPT], tmp_path, **options)
     assert [row.method for row in outcome.rows] == [m for m in METHODS if m != "attend-and-excite"]
-    assert "so it is left out" in capsys.readouterr().err
+    assert "so attend-and-excite is left out" in capsys.readouterr().err
     with pytest.raises(BentwoodError, match="leave that method out"):
         evaluate(tiny.sdxl(), [tiny.PROMPT], tmp_path, methods=["attend-and-excite"])
 

@@ -7,7 +7,7 @@ import torch
 from diffusers.models.attention_processor import AttnProcessor, AttnProcessor2_0
 
 from bentwood import BentwoodError, Settings, guide
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from tests import tiny
 from tests.probes import count_transfers, watch_edits
 from tests.tiny import CAT, DOG, PROMPT, run
@@ -272,7 +272,7 @@ def test_a_compiled_denoiser(pipe):
 
 def test_other_pipelines():
     for other in (object(), tiny.sd(diffusers.StableDiffusionInstructPix2PixPipeline)):
-        with refused("cannot be guided"):
+        with refused("not of a supported family"):
             guide(other)
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bentwood import BentwoodError, parse
 from bentwood.prompts.selection import find_object, named_objects
-from bentwood.prompts.tokens import token_positions
+from bentwood.prompts.tokens import Stretch, token_positions
 from tests import parser_scores as scores
 
 KINDS = {
@@ -123,6 +123,8 @@ def test_positions_in_the_real_tokenizer(clip):
     odd = ["🐯  an  iridescent axolotl &\na naïve Pokémon", "a cat’s tail and a dog"]  # noqa: RUF001
     for prompt in [*KINDS, *odd, *(caption for caption, _ in scores.coco())]:
         objects, ids = parse(prompt), clip(prompt).input_ids
-        positions = token_positions(clip, prompt, [obj.spans for obj in objects], length=77)
+        positions = token_positions(
+            Stretch(clip, "prompt", 77), prompt, [obj.spans for obj in objects]
+        )
         for obj, own in zip(objects, positions, strict=True):
             assert [ids[p] for p in own] == clip(obj.text, add_special_tokens=False).input_ids

@@ -171,13 +171,13 @@ def test_what_does_not_fit_is_refused(pipe, generator):
     decoder, denoiser = trained(pipe), trained(pipe, layer="unet")
     for work, message in [
         (lambda: decoder.attach(with_tiny_vae()).__enter__(), "made for another"),
-        (lambda: guide(pipe, bends={"cat": "builtin:moss"}), "no layer of a pipeline"),
+        (lambda: guide(pipe, bends={"cat": "builtin:moss"}), "no layer of this pipeline"),
         (lambda: guide(pipe, bends=[decoder]), "must name objects"),
         (lambda: guide(pipe, bends={"cat": 3}), "has no bend"),
         (lambda: decoder + denoiser, "do not chain"),
         (lambda: trained(pipe, noise=(0, 500)), "no effect on the decoder"),
         (lambda: trained(pipe, layer="unet", noise=(500, 0)), "low, high"),
-        (lambda: trained(pipe, layer="text_encoder"), "no layer of a pipeline"),
+        (lambda: trained(pipe, layer="text_encoder"), "no layer of this pipeline"),
         (lambda: trained(pipe, samples=[]), "samples must be"),
         (lambda: trained(generator), "for a pipeline"),
     ]:

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.quality import cases, draw, verdicts
 from bentwood import Settings, guide, load_pipeline
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.attention.tap import Tap
 from bentwood.evaluation.judge import Judge, is_right
 from bentwood.models.card import FOLDER, builtin_card
@@ -81,9 +81,9 @@ def test_the_second_model_differs_as_real_ones_do(second, builtin):
     assert len(second.unet.down_blocks) != len(builtin.unet.down_blocks)
     shares = []
 
-    def note(attention, output):
+    def note(attention):
         shares.append(attention.logits(slice(1, 2)).softmax(-1)[..., 0].mean())
-        return output
+        return attention.output()
 
     modules = {name: layer.module for name, layer in denoiser_of(second).layers.items()}
     with Tap(modules, lambda _: note):

@@ -1,57 +1,33 @@
-"""What differs from one model family to the next: where the attention is, and on which grid."""
+"""What differs from one model family to the next. `docs/families.md` tells how to add one."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from diffusers import UNet2DConditionModel
 from torch import nn
 
-from bentwood.core.devices import is_compiled
-from bentwood.core.errors import UnsupportedError
+from bentwood.prompts.tokens import Stretch
 
 # Objects show best at about this many cells a side: `up_blocks.1` of SD 1.x and 2.x,
 # and `up_blocks.0` of SDXL.
 TELLING_SIDE = 16
 MOST_READ = 8  # SDXL has 30 blocks there, and the first ones tell the most
+READ_DEPTHS = (0.3, 0.7)  # the part of a transformer's blocks in which objects show best
 
 Grid = tuple[int, int]
+Arguments = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Layer:
     module: Any
-    level: int  # how many times the denoiser has halved its input before this layer
+    level: int  # how many times the denoiser has halved its grid before this layer
     read: bool  # the untrained detector looks at it
 
 
-@dataclass(frozen=True)
-class Denoiser:
-    """A pipeline's denoiser, with its cross-attention layers in the order in which they run."""
-
-    module: nn.Module
-    layers: dict[str, Layer]
-
-    @property
-    def read_level(self) -> int:
-        return min(layer.level for layer in self.layers.values() if layer.read)
-
-    @property
-    def read(self) -> list[str]:
-        return [name for name, layer in self.layers.items() if layer.read]
-
-    @property
-    def read_by_trained(self) -> list[str]:
-        """With the encoder's last two layers on the same grid: in SD, the paper's five."""
-        level = self.read_level
-        early = [
-            n for n, layer in self.layers.items() if n.startswith("down") and layer.level == level
-        ]
-        return early[-2:] + self.read
-
-
-def grid_at(latent: Grid, level: int) -> Grid:
-    return math.ceil(latent[0] / 2**level), math.ceil(latent[1] / 2**level)
+def grid_at(grid: Grid, level: int) -> Grid:
+    return math.ceil(grid[0] / 2**level), math.ceil(grid[1] / 2**level)
 
 
 def _unet_layers(unet: Any) -> dict[str, Layer]:
@@ -78,18 +54,106 @@ def _unet_layers(unet: Any) -> dict[str, Layer]:
     }
 
 
-def denoiser_of(pipe: Any) -> Denoiser:
-    """Describe the pipeline's denoiser, or say why it cannot be guided."""
-    unet = getattr(pipe, "unet", None)
-    if isinstance(unet, nn.Module) and is_compiled(unet):
-        raise UnsupportedError(
-            "The denoiser is compiled, and torch.compile skips guidance's hooks; "
-            "guide a pipeline whose UNet is not compiled."
-        )
-    layers = _unet_layers(unet) if isinstance(unet, UNet2DConditionModel) else {}
-    if not (isinstance(unet, nn.Module) and layers and hasattr(pipe, "encode_prompt")):
-        raise UnsupportedError(
-            f"{type(pipe).__name__} cannot be guided; use a Stable Diffusion 1.x, 2.x or XL "
-            "pipeline (text-to-image, img2img, inpainting or ControlNet)."
-        )
-    return Denoiser(unet, layers)
+def transformer_blocks(transformer: nn.Module) -> dict[str, nn.Module]:
+    """In the order in which they run."""
+    return {
+        f"{name}.{index}": block
+        for name in ("transformer_blocks", "single_transformer_blocks")
+        for index, block in enumerate(getattr(transformer, name, ()))
+    }
+
+
+def _block_layers(transformer: Any) -> dict[str, Layer]:
+    """Each block's joint or cross-attention. Those that are read spread over `READ_DEPTHS`."""
+    blocks, (low, high) = transformer_blocks(transformer), READ_DEPTHS
+    depths = (low + (high - low) * (i + 0.5) / MOST_READ for i in range(MOST_READ))
+    read = {int(depth * len(blocks)) for depth in depths}
+    return {
+        f"{name}.{kind}": Layer(getattr(block, kind), 0, index in read)
+        for index, (name, block) in enumerate(blocks.items())
+        for kind in ["attn" if hasattr(block, "attn") else "attn2"]
+    }
+
+
+def _clip_text(pipe: Any, _: Arguments, length: int) -> list[Stretch]:
+    """SDXL lays two encoders' channels side by side. Its refiner has only the second."""
+    found = (getattr(pipe, name, None) for name in ("tokenizer", "tokenizer_2"))
+    pairs = zip((t for t in found if t is not None), ("prompt", "prompt_2"), strict=False)
+    return [Stretch(tokenizer, argument, length, windows=True) for tokenizer, argument in pairs]
+
+
+def _sd3_text(pipe: Any, _: Arguments, length: int) -> list[Stretch]:
+    """Two CLIPs side by side, and T5 after them."""
+    clip = pipe.tokenizer_max_length
+    return [
+        Stretch(pipe.tokenizer, "prompt", clip),
+        Stretch(pipe.tokenizer_2, "prompt_2", clip),
+        Stretch(pipe.tokenizer_3, "prompt_3", length - clip, start=clip),
+    ]
+
+
+def _flux_text(pipe: Any, _: Arguments, length: int) -> list[Stretch]:
+    """T5 alone; CLIP gives one pooled vector, which no attention sees."""
+    return [Stretch(pipe.tokenizer_2, "prompt_2", length)]
+
+
+def _cleaned_text(pipe: Any, given: Arguments, length: int) -> list[Stretch]:
+    """Sana also encodes an instruction first, and then drops all of it but the last token."""
+    from diffusers.utils import is_bs4_available, is_ftfy_available
+
+    clean = given.get("clean_caption") and is_bs4_available() and is_ftfy_available()
+    instruction = "\n".join(given.get("complex_human_instruction") or ())
+    dropped = len(pipe.tokenizer.encode(instruction)) - 2 if instruction and pipe.tokenizer else 0
+
+    def rewrite(text: str) -> str:
+        return str(instruction + pipe._text_preprocessing(text, clean)[0])
+
+    return [Stretch(pipe.tokenizer, "prompt", length, dropped=dropped, rewrite=rewrite)]
+
+
+def _latent_grid(denoiser: Any, given: Arguments) -> Grid:
+    height, width = given["sample" if "sample" in given else "hidden_states"].shape[-2:]
+    patch = denoiser.config.get("patch_size", 1)
+    return height // patch, width // patch
+
+
+def _packed_grid(_: Any, given: Arguments) -> Grid:
+    """The tokens' own places tell it. Those of a reference picture follow, and are not counted."""
+    places = given["img_ids"].flatten(0, -2).cpu()
+    height, width = places[places[:, 0] == 0, 1:].amax(0).int().tolist()
+    return height + 1, width + 1
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    text: Callable[[Any, Arguments, int], list[Stretch]]  # from the arguments of `encode_prompt`
+    layers: Callable[[Any], dict[str, Layer]] = _block_layers
+    grid: Callable[[Any, Arguments], Grid] = _latent_grid  # from the denoiser's arguments
+    joint: Literal["text first", "text last"] | None = None  # None is cross-attention
+    packed: bool = False  # the pipeline makes a token of each 2 x 2 latent pixels
+    time_scale: Callable[[Any], float] = lambda _: 1  # the denoiser's timestep over the scheduler's
+
+
+UNET = Family("Stable Diffusion 1.x, 2.x and XL", _clip_text, _unet_layers)
+FAMILIES = {  # by the denoiser's class
+    "UNet2DConditionModel": UNET,
+    "SD3Transformer2DModel": Family("Stable Diffusion 3", _sd3_text, joint="text last"),
+    "FluxTransformer2DModel": Family(
+        "FLUX.1",
+        _flux_text,
+        grid=_packed_grid,
+        joint="text first",
+        packed=True,
+        time_scale=lambda _: 1 / 1000,
+    ),
+    "PixArtTransformer2DModel": Family("PixArt", _cleaned_text),
+    "SanaTransformer2DModel": Family(
+        "Sana", _cleaned_text, time_scale=lambda denoiser: denoiser.config.timestep_scale
+    ),
+}
+
+
+def family_of(denoiser: object) -> Family | None:
+    names = (kind.__name__ for kind in type(denoiser).__mro__)
+    return next((FAMILIES[name] for name in names if name in FAMILIES), None)

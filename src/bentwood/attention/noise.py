@@ -1,6 +1,7 @@
 """How noisy each step is, on one scale for every scheduler.
 
-A noise level is the Stable Diffusion timestep, 0 to 1000, with the same signal-to-noise ratio.
+A noise level is the Stable Diffusion timestep, 0 to 1000, with the same signal-to-noise ratio. A
+flow model's shift is undone first: it says how much more noise its pictures need to look as noisy.
 """
 
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 from torch import Tensor
 
 from bentwood.core.errors import UnsupportedError
+from bentwood.models.schedulers import is_flow
 
 
 def _log_sigmas(alphas_cumprod: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -21,11 +24,24 @@ def _log_sigmas(alphas_cumprod: NDArray[np.float64]) -> NDArray[np.float64]:
 _SD = _log_sigmas(np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2))
 
 
+def _log_shift(scheduler: Any) -> float:
+    """A shift that goes by the picture's size is taken at the model's own size."""
+    config = scheduler.config
+    if config.get("use_dynamic_shifting"):
+        return float(config.get("max_shift", 1.15))
+    return float(np.log(config.flow_shift if config.get("use_flow_sigmas") else config.shift))
+
+
 def noise_levels(scheduler: Any) -> list[float]:
     """The level of each of the scheduler's timesteps."""
     timesteps = np.array(scheduler.timesteps.tolist(), dtype=float)
     continuous = scheduler.config.get("timestep_type") == "continuous"
-    if hasattr(scheduler, "precondition_noise") or (continuous and timesteps.max() < 10):
+    if is_flow(scheduler):
+        shares = timesteps / scheduler.config.num_train_timesteps
+        log_sigmas = logit(shares.clip(0, 1)) - _log_shift(scheduler)
+    elif type(scheduler).__name__ == "SCMScheduler":  # its timesteps are angles
+        log_sigmas = np.log(np.tan(timesteps.clip(1e-6, np.pi / 2 - 1e-6)))
+    elif hasattr(scheduler, "precondition_noise") or (continuous and timesteps.max() < 10):
         log_sigmas = 4 * timesteps  # EDM passes log(sigma) / 4
     elif hasattr(scheduler, "alphas_cumprod"):
         table = _log_sigmas(np.array(scheduler.alphas_cumprod.tolist()))
@@ -42,25 +58,33 @@ def noised(
     scheduler: Any, latents: Tensor, static: Tensor, levels: NDArray[Any]
 ) -> tuple[Tensor, Tensor]:
     """The denoiser's input and timestep for each clean latent at its noise level."""
+    wanted = np.interp(levels, np.arange(len(_SD)), _SD)
+    if is_flow(scheduler):
+        shares = torch.from_numpy(expit(wanted + _log_shift(scheduler))).float()
+        noisy = latents.lerp(static, shares.to(latents).view(-1, 1, 1, 1))
+        return noisy, shares * scheduler.config.num_train_timesteps
     if (
         not hasattr(scheduler, "alphas_cumprod")
         or scheduler.config.get("timestep_type") == "continuous"
     ):
         raise UnsupportedError(
-            f"Pictures cannot be noised for {type(scheduler).__name__}; set one such as DDIM."
+            f"Pictures cannot be noised for {type(scheduler).__name__}; "
+            "use a model that takes many steps, with a scheduler such as DDIM."
         )
     signal = np.array(scheduler.alphas_cumprod.tolist())
-    wanted = np.interp(levels, np.arange(len(_SD)), _SD)
     timesteps = np.interp(wanted, _log_sigmas(signal), np.arange(len(signal))).round().astype(int)
     kept = torch.from_numpy(signal[timesteps]).to(latents).view(-1, 1, 1, 1)
     return kept.sqrt() * latents + (1 - kept).sqrt() * static, torch.from_numpy(timesteps)
 
 
 def clean_estimate(
-    scheduler: Any, noisy: Tensor, output: Tensor, timestep: int
+    scheduler: Any, noisy: Tensor, output: Tensor, timestep: float
 ) -> tuple[Tensor, Tensor]:
     """The clean latent and the noise that the denoiser's output stands for."""
-    kept = float(scheduler.alphas_cumprod[timestep].clamp(1e-8, 1 - 1e-8))
+    if is_flow(scheduler):
+        clean = noisy - timestep / scheduler.config.num_train_timesteps * output
+        return clean, clean + output
+    kept = float(scheduler.alphas_cumprod[int(timestep)].clamp(1e-8, 1 - 1e-8))
     signal, static = kept**0.5, (1 - kept) ** 0.5
     clean = {
         "epsilon": (noisy - static * output) / signal,
@@ -70,11 +94,12 @@ def clean_estimate(
     return clean, (noisy - signal * clean) / static
 
 
-def first_index(scheduler: Any, timestep: Any) -> int:
-    """Where in the scheduler's timesteps a run begins; img2img and refiners skip the first ones."""
-    begin = getattr(scheduler, "begin_index", None)
-    timesteps = np.array(scheduler.timesteps.tolist(), dtype=float)
+def index_now(scheduler: Any, timestep: Any) -> int:
+    """Where in the scheduler's timesteps a run is; img2img and refiners skip the first ones."""
+    for name in ("step_index", "begin_index"):
+        if (index := getattr(scheduler, name, None)) is not None:
+            return int(index)
+    if is_flow(scheduler):  # these pipelines rescale the timestep, and always tell of a late start
+        return 0
     value = float(timestep.flatten()[0] if hasattr(timestep, "flatten") else timestep)
-    if begin is not None and begin < len(timesteps) and np.isclose(timesteps[begin], value):
-        return int(begin)
-    return int(np.abs(timesteps - value).argmin())
+    return int(np.abs(np.array(scheduler.timesteps.tolist(), dtype=float) - value).argmin())

@@ -5,43 +5,79 @@ The module keeps its own processor, so LoRA, IP-Adapter and fused projections wo
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from bentwood.core.errors import UnsupportedError
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
+ALIGNMENT = 8  # the fused kernels need a multiple of this many channels
 
 
 @dataclass(frozen=True)
 class Attention:
-    """One attention call, as (rows, heads, positions, channels) tensors."""
+    """One attention call that is yet to run, as (rows, heads, positions, channels) tensors."""
 
     query: Tensor
     key: Tensor
     value: Tensor
     bias: Tensor | None
     scale: float
+    output: Callable[[], Tensor]  # runs it as it was called
+    pixels: slice = field(default_factory=lambda: slice(None))  # among the queries
+    text: slice = field(default_factory=lambda: slice(None))  # among the keys
 
     def split(self, projected: Tensor) -> Tensor:
         """Other keys (rows, tokens, channels), divided among this call's heads."""
         return projected.unflatten(-1, (self.key.shape[1], -1)).transpose(1, 2)
 
+    def _bias(self, rows: slice | Tensor) -> Tensor | None:
+        return None if self.bias is None else self.bias.expand(len(self.query), -1, -1, -1)[rows]
+
     def logits(self, rows: slice | Tensor, key: Tensor | None = None) -> Tensor:
-        """(rows, heads, pixels, tokens) in float32, against this call's keys or others."""
-        key = self.key[rows] if key is None else key
-        logits = self.query[rows].float() @ (key.float() * self.scale).mT
-        if self.bias is None:
+        """(rows, heads, pixels, tokens) in float32, against the text's keys or others, unmasked."""
+        bias, key = (
+            (self._bias(rows), self.key[:, :, self.text][rows]) if key is None else (None, key)
+        )
+        logits = self.query[:, :, self.pixels][rows].float() @ (key.float() * self.scale).mT
+        if bias is None:
             return logits
-        bias = self.bias.expand(len(self.query), -1, -1, -1)[rows]
+        bias = bias.expand(-1, -1, self.query.shape[2], -1)[:, :, self.pixels, self.text]
         return logits.where(bias, -torch.inf) if bias.dtype == torch.bool else logits + bias
 
+    def of_rows(self, rows: Tensor) -> Tensor:
+        """The stock output of some rows."""
+        parts = self.query[rows], self.key[rows], self.value[rows]
+        return F.scaled_dot_product_attention(*parts, self._bias(rows), scale=self.scale)
 
-Listener = Callable[[Attention, Tensor], Tensor]
+    def widened(
+        self, rows: Tensor, left: Tensor, right: Tensor, more: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Some rows' output with `left @ right.mT` added to the logits, and that of `more`."""
+        width = self.query.shape[-1]
+        added = -(-max(left.shape[-1], more.shape[-1]) // ALIGNMENT) * ALIGNMENT
+
+        def wider(own: Tensor, extra: Tensor) -> Tensor:
+            own = own if len(rows) == len(own) else own[rows]
+            extra = F.pad(extra.to(own), (0, added - extra.shape[-1]))
+            return torch.cat([own, extra.expand(*own.shape[:-1], -1)], -1)
+
+        parts = (
+            wider(self.query, left),
+            wider(self.key, right / self.scale),
+            wider(self.value, more),
+        )
+        output = F.scaled_dot_product_attention(*parts, self._bias(rows), scale=self.scale)
+        return output[..., :width], output[..., width : width + more.shape[-1]]
+
+
+Listener = Callable[[Attention], Tensor]
 
 
 class _FirstCall(TorchFunctionMode):
@@ -55,16 +91,19 @@ class _FirstCall(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        output = func(*args, **(kwargs or {}))
-        if self.met or func is not torch.nn.functional.scaled_dot_product_attention:
-            return output
+        run = partial(func, *args, **(kwargs or {}))
+        if self.met or func is not F.scaled_dot_product_attention:
+            return run()
         self.met = True
         given = dict(zip(_PARAMETERS, args, strict=False)) | (kwargs or {})
-        query = given["query"]
-        scale = given.get("scale") or query.shape[-1] ** -0.5
-        call = Attention(query, given["key"], given["value"], given.get("attn_mask"), scale)
-        with torch.autocast(query.device.type, enabled=False):
-            return self.listener(call, output)
+        query, key, value = given["query"], given["key"], given["value"]
+        scale, device = given.get("scale") or query.shape[-1] ** -0.5, query.device.type
+        if torch.is_autocast_enabled(device):  # the stock call keeps it, and the listener does not
+            dtype = torch.get_autocast_dtype(device)
+            query, key, value = (x.to(dtype) for x in (query, key, value))
+            run = torch.autocast(device, dtype)(run)
+        with torch.autocast(device, enabled=False):
+            return self.listener(Attention(query, key, value, given.get("attn_mask"), scale, run))
 
 
 class Tap:
@@ -104,5 +143,5 @@ class Tap:
         if missed and output is not None:
             raise UnsupportedError(
                 f"Guidance cannot see into {type(module.processor).__name__}; turn attention "
-                "slicing and xformers off, or set diffusers' AttnProcessor2_0 on the UNet."
+                "slicing and xformers off, and keep diffusers' native attention backend."
             )

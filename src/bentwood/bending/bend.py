@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from bentwood.bending.layers import editing
-from bentwood.bending.parts import DECODER, DENOISER, attached, is_pipeline, part_name, part_of
+from bentwood.bending.parts import DECODER, attached, is_pipeline, part_name, part_of
 from bentwood.bending.stage import Stage
 from bentwood.core.errors import InputError
 from bentwood.core.pictures import read_picture
@@ -54,11 +54,11 @@ class Bend:
 
     @property
     def part(self) -> str | None:
-        """In a pipeline: "vae.decoder" or "unet"."""
+        """In a pipeline: "vae.decoder", "unet" or "transformer"."""
         return part_name(self.stages[0].layer.name)
 
     def __add__(self, other: "Bend") -> "Bend":
-        if {self.part, other.part} == {DECODER, DENOISER}:
+        if self.part and other.part and (self.part == DECODER) != (other.part == DECODER):
             raise InputError("A decoder's bend and a denoiser's do not chain; attach each alone.")
         if not self.origin.fits(other.origin):
             raise InputError(

@@ -13,8 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
+from bentwood.attention.denoiser import Denoiser
+from bentwood.attention.families import Grid, family_of, transformer_blocks
 from bentwood.core.devices import is_compiled
 from bentwood.core.errors import InputError, UnsupportedError, check_choice
 from bentwood.models.generator import Generator, first_tensor
@@ -27,16 +29,32 @@ class Layer:
     shape: tuple[int, int, int]  # channels, height, width
 
 
-def _is_bendable(x: Tensor | None) -> bool:
-    return x is not None and x.is_floating_point() and x.ndim in (2, 3, 4)
+class _View:
+    """Finds the feature maps in the outputs of a module's layers, while `hooks` last."""
 
+    def __init__(self, module: nn.Module, hooks: ExitStack) -> None:
+        self._grids: dict[nn.Module, Grid] = {}  # of the blocks of a diffusion transformer
+        for part in module.modules():
+            if (family := family_of(part)) and transformer_blocks(part):
+                note = partial(self._note, Denoiser(part, family))
+                hooks.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
 
-def _as_maps(x: Tensor) -> Tensor:
-    """(n, channels, height, width). A vector is one pixel; tokens are a square, or else a row."""
-    if x.ndim == 3:
-        side = math.isqrt(x.shape[1])
-        return x.mT.unflatten(2, (side if side**2 == x.shape[1] else 1, -1))
-    return x if x.ndim == 4 else x[:, :, None, None]
+    def _note(self, denoiser: Denoiser, part: nn.Module, args: Any, kwargs: Any) -> None:
+        grid = denoiser.grid(denoiser.arguments(args, kwargs))
+        self._grids |= dict.fromkeys(transformer_blocks(part).values(), grid)
+
+    def tensor(self, layer: nn.Module, output: Any) -> Tensor | None:
+        """A joint block returns the text's tokens, and then the picture's."""
+        x = tree_leaves(output)[-1] if layer in self._grids else first_tensor(output)
+        return x if x is not None and x.is_floating_point() and x.ndim in (2, 3, 4) else None
+
+    def maps(self, layer: nn.Module, x: Tensor) -> Tensor:
+        """(n, channels, height, width). A vector is one pixel; other tokens, a square or a row."""
+        if x.ndim != 3:
+            return x if x.ndim == 4 else x[:, :, None, None]
+        side = math.isqrt(count := x.shape[1])
+        height, width = self._grids.get(layer, (side, side) if side**2 == count else (1, count))
+        return x[:, : height * width].mT.unflatten(2, (height, width))
 
 
 def _parts(module: nn.Module) -> dict[str, nn.Module]:
@@ -53,13 +71,15 @@ def editing(module: nn.Module, layer: str, edit: Callable[[Tensor], Tensor]) -> 
     parts, ran = _parts(module), False
     check_choice("layer", layer, parts)
 
-    def after_layer(_: nn.Module, __: Any, output: Any) -> Any:
+    def after_layer(part: nn.Module, _: Any, output: Any) -> Any:
         nonlocal ran
-        ran, x = True, first_tensor(output)
-        if x is None or not _is_bendable(x):
+        ran, x = True, view.tensor(part, output)
+        if x is None:
             raise UnsupportedError(f"The layer {layer!r} gives no feature maps; name another.")
-        y = edit(_as_maps(x))
-        y = y.flatten(2).mT.contiguous() if x.ndim == 3 else y.view(x.shape)
+        y = edit(view.maps(part, x))
+        if x.ndim == 3:  # a reference picture's tokens may follow
+            y = torch.cat([y.flatten(2).mT, x[:, y[0, 0].numel() :]], 1)
+        y = y.view(x.shape)
         return tree_map(lambda leaf: y if leaf is x else leaf, output)
 
     def after_module(*_: Any) -> None:
@@ -71,25 +91,30 @@ def editing(module: nn.Module, layer: str, edit: Callable[[Tensor], Tensor]) -> 
             )
         ran = False
 
-    with (
-        parts[layer].register_forward_hook(after_layer),
-        module.register_forward_hook(after_module),
-    ):
+    with ExitStack() as hooks:
+        view = _View(module, hooks)
+        hooks.enter_context(parts[layer].register_forward_hook(after_layer))
+        hooks.enter_context(module.register_forward_hook(after_module))
         yield
 
 
-def list_layers(generator: Generator) -> list[Layer]:
-    """The layers that can be bent, in the order that they finish."""
+def list_layers(
+    generator: Generator, see: Callable[[str, Tensor], None] | None = None
+) -> list[Layer]:
+    """The layers that can be bent, in the order that they finish. `see` gets each one's maps."""
     seen: dict[str, set[Layer]] = {}
 
     def note(name: str, part: nn.Module, _: Any, output: Any) -> None:
-        x = first_tensor(output)
-        if x is not None and _is_bendable(x) and len(x) == 1 and generator.offers(name, x):
-            channels, height, width = _as_maps(x).shape[1:]
+        x = view.tensor(part, output)
+        if x is not None and len(x) == 1 and generator.offers(name, x):
+            channels, height, width = (maps := view.maps(part, x)[0]).shape
+            if see:
+                see(name, maps)
             layer = Layer(name, type(part).__name__, (channels, height, width))
             seen.setdefault(name, set()).add(layer)
 
     with ExitStack() as hooks:
+        view = _View(generator.module, hooks)
         for name, part in _parts(generator.module).items():
             hooks.enter_context(part.register_forward_hook(partial(note, name)))
         generator.pictures([0])

@@ -7,13 +7,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bentwood.attention.noise import first_index, noise_levels
+from bentwood.attention.denoiser import denoiser_of
+from bentwood.attention.noise import index_now, noise_levels
 from bentwood.bending.layers import editing
 from bentwood.bending.stage import Stage, Tile
-from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.core.errors import InputError
 from bentwood.core.shadow import shadowed
+from bentwood.models.calling import denoiser_name
 
-DECODER, DENOISER = "vae.decoder", "unet"
+DECODER, DENOISERS = "vae.decoder", ("unet", "transformer")
 
 Masks = Callable[[], Tensor | None]  # (images, 1, height, width) now; None is nowhere
 
@@ -24,24 +26,20 @@ def is_pipeline(model: object) -> bool:
 
 def part_name(layer: str) -> str | None:
     """The part of a pipeline that a layer's name points into, if any."""
-    return next((part for part in (DECODER, DENOISER) if f"{layer}.".startswith(f"{part}.")), None)
+    return next(
+        (part for part in (DECODER, *DENOISERS) if f"{layer}.".startswith(f"{part}.")), None
+    )
 
 
 def part_of(pipe: Any, layer: str) -> nn.Module:
-    if (name := part_name(layer)) is None:
+    denoiser = denoiser_name(pipe)
+    if (name := part_name(layer)) not in (DECODER, denoiser):
         raise InputError(
-            f"{layer!r} is no layer of a pipeline; use a bend that was trained on one, "
-            f"in a layer of '{DECODER}.' or '{DENOISER}.'."
+            f"{layer!r} is no layer of this pipeline; use a bend that was trained on it, "
+            f"in a layer of '{DECODER}.' or '{denoiser}.'."
         )
-    decoder, unet = (
-        getattr(getattr(pipe, "vae", None), "decoder", None),
-        getattr(pipe, "unet", None),
-    )
-    if not (isinstance(decoder, nn.Module) and isinstance(unet, nn.Module)):
-        raise UnsupportedError(
-            f"{type(pipe).__name__} cannot be bent; use a Stable Diffusion 1.x, 2.x or XL pipeline."
-        )
-    return decoder if name == DECODER else unet
+    denoiser_of(pipe)
+    return pipe.vae.decoder if name == DECODER else getattr(pipe, denoiser)
 
 
 class _Tiles:
@@ -77,10 +75,11 @@ class _Clock:
 
     def __init__(self, pipe: Any, masks: Masks | None) -> None:
         self._pipe, self._masks, self._noise = pipe, masks, 0.0
+        self._denoiser = denoiser_of(pipe)
 
     def note(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        scheduler, timestep = self._pipe.scheduler, args[1] if len(args) > 1 else kwargs["timestep"]
-        self._noise = noise_levels(scheduler)[first_index(scheduler, timestep)]
+        scheduler, given = self._pipe.scheduler, self._denoiser.arguments(args, kwargs)
+        self._noise = noise_levels(scheduler)[index_now(scheduler, given["timestep"])]
 
     def edit(self, stage: Stage, x: Tensor) -> Tensor:
         low, high = stage.noise or (0, 1000)

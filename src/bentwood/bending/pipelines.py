@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
+from bentwood.attention.denoiser import denoiser_of
+from bentwood.attention.families import transformer_blocks
 from bentwood.attention.noise import clean_estimate, noised
-from bentwood.bending.parts import DECODER, DENOISER, part_name, part_of
+from bentwood.bending.parts import DECODER, part_name, part_of
 from bentwood.bending.samples import Sample, make_samples, sample_prompts
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.shadow import shadowed
 from bentwood.models import BUILTIN
-from bentwood.models.calling import sampling
+from bentwood.models.calling import denoiser_name, sampling
 from bentwood.models.card import card_of
 from bentwood.models.generator import Generator
 from bentwood.models.identity import model_name
@@ -27,6 +29,7 @@ from bentwood.models.latents import decode, upcast
 NOISE = (0.0, 500.0)  # by then the layout is settled
 LEAD_IN = 3  # at most, passes with no gradient before the one that trains
 HEAVY_PIXELS = 256**2
+REDONE = ("ResnetBlock2D", "ResBlock", "EfficientViTBlock")
 
 
 class _Drawing(nn.Module):
@@ -34,13 +37,14 @@ class _Drawing(nn.Module):
 
     def __init__(self, pipe: Any, samples: list[Sample], noise: tuple[float, float] | None) -> None:
         super().__init__()
-        self.vae, self.unet = pipe.vae, pipe.unet if noise else None
+        self.vae, self._denoiser = pipe.vae, denoiser_of(pipe)
+        self.add_module(denoiser_name(pipe), self._denoiser.module if noise else None)
         self._pipe, self._samples, self._noise = pipe, samples, noise
 
     def _estimate(self, sample: Sample, low: float, high: float) -> Tensor:
         """A bend acts on many steps in a row, so it must also see latents that it has bent."""
         pipe, clean = self._pipe, sample.latent.to(self._pipe._execution_device)
-        like = clean.to(pipe.unet.dtype)
+        denoiser, (channels, _, width) = self._denoiser, clean.shape[1:]
         conditions = tree_map_only(Tensor, lambda t: t.to(clean.device), sample.conditions)
         passes = int(torch.randint(LEAD_IN + 1, ()))
         levels = [
@@ -51,8 +55,9 @@ class _Drawing(nn.Module):
         for index, level in enumerate(levels):
             noisy, timestep = noised(pipe.scheduler, clean, static, np.array([level]))
             with torch.set_grad_enabled(torch.is_grad_enabled() and index == passes):
-                output = pipe.unet(noisy.to(like), timestep.to(like.device), **conditions)[0]
-                clean, static = clean_estimate(pipe.scheduler, noisy, output.float(), int(timestep))
+                output = denoiser.module(**conditions | denoiser.inputs(noisy, timestep))[0].float()
+                output = denoiser.unpacked(output, width)[:, :channels]  # PixArt adds a variance
+                clean, static = clean_estimate(pipe.scheduler, noisy, output, float(timestep))
         return clean
 
     def forward(self, lots: Tensor) -> Tensor:
@@ -85,24 +90,29 @@ class PipelineGenerator(Generator):
     def heavy(self) -> bool:
         return bool(self.settings["height"] * self.settings["width"] > HEAVY_PIXELS)
 
+    @property
+    def _blocks(self) -> list[str]:
+        return [f"{self.prefix}.{name}" for name in transformer_blocks(self.part)]
+
     def layer_for(self, name: str | None) -> str | None:
-        """In the denoiser, one after the last norm, which would spread a change everywhere."""
+        """In the denoiser, one so late that nothing after it spreads a change everywhere."""
         if name not in (None, self.prefix):
             return name
-        return f"{DENOISER}.conv_act" if self.noise else None
+        return [f"{self.prefix}.conv_act", *self._blocks][-1] if self.noise else None
 
     def offers(self, layer: str, output: Tensor) -> bool:
+        if blocks := self._blocks:
+            return layer in blocks
         return layer.startswith(f"{self.prefix}.") and output.ndim == 4
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """On large pictures, each block runs again in the backward pass, which saves memory."""
-        from diffusers.models.resnet import ResnetBlock2D  # a GAN's bend needs no diffusers
-
+        blocks = transformer_blocks(self.part).values()
         with upcast(self.pipe.vae), super().frozen(), ExitStack() as stack:
             stack.enter_context(shadowed(self.pipe.vae, "use_tiling", False))
             for block in self.module.modules() if self.heavy else ():
-                if isinstance(block, ResnetBlock2D):
+                if type(block).__name__ in REDONE or block in blocks:
                     again = partial(checkpoint, block.forward, use_reentrant=False)
                     stack.enter_context(shadowed(block, "forward", again))
             yield
@@ -129,10 +139,13 @@ def pipeline_generator(
     part_of(pipe, layer or DECODER)
     prefix = part_name(layer or DECODER) or DECODER
     if noise is not None and prefix == DECODER:
-        raise InputError(f"noise has no effect on the decoder; add layer='{DENOISER}', or drop it.")
-    levels = _checked(NOISE if noise is None else noise) if prefix == DENOISER else None
-    moves = hasattr(pipe.unet, "_hf_hook") and pipe._execution_device.type != "cpu"
-    if next(pipe.unet.parameters()).is_meta or (levels and moves):
+        raise InputError(
+            f"noise has no effect on the decoder; add layer={denoiser_name(pipe)!r}, or drop it."
+        )
+    levels = _checked(NOISE if noise is None else noise) if prefix != DECODER else None
+    denoiser = denoiser_of(pipe).module
+    moves = hasattr(denoiser, "_hf_hook") and pipe._execution_device.type != "cpu"
+    if next(denoiser.parameters()).is_meta or (levels and moves):
         raise UnsupportedError(
             "Offload moves weights away before the backward pass; make the bend without it."
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import InputError
 from bentwood.core.runs import paced
 from bentwood.models.calling import batch_size, batches, silenced
@@ -34,7 +34,7 @@ USUAL = (
 @dataclass(frozen=True)
 class Sample:
     latent: Tensor  # (1, channels, height, width)
-    conditions: dict[str, Any]  # the denoiser's other arguments, for the prompt
+    conditions: dict[str, Any]  # the denoiser's arguments, for the prompt
 
 
 def sample_prompts(pipe: Any, samples: Sequence[str] | str | None) -> list[str]:
@@ -49,28 +49,32 @@ def sample_prompts(pipe: Any, samples: Sequence[str] | str | None) -> list[str]:
     return prompts
 
 
-def _row(index: int, tensor: Tensor) -> Tensor:
-    return tensor[index][None].cpu()
+def _row(index: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """FLUX's places of tokens are the same for every row."""
+    shared = {name: ids.cpu() for name, ids in given.items() if name.endswith("_ids")}
+    rows = {name: value for name, value in given.items() if name not in (*shared, "timestep")}
+    return dict(tree_map_only(Tensor, lambda tensor: tensor[index][None].cpu(), rows)) | shared
 
 
 def make_samples(pipe: Any, prompts: Sequence[str], options: Mapping[str, Any]) -> list[Sample]:
     """Each prompt once, or in turns until two calls' worth are made."""
-    size, given, made = (options["height"], options["width"]), {}, []
+    size, made = (options["height"], options["width"]), []
+    given: dict[str, Any] = {}
     work = list(enumerate(islice(cycle(prompts), max(len(prompts), 2 * batch_size(size)))))
     groups = list(batches(work, size))
 
-    def note(_: Any, __: Any, kwargs: dict[str, Any]) -> None:
-        given.update(kwargs)
+    def note(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not given:
+            given.update(denoiser.arguments(args, kwargs))
 
-    with silenced(pipe), pipe.unet.register_forward_pre_hook(note, with_kwargs=True):
+    denoiser, width = denoiser_of(pipe), size[1] // pipe.vae_scale_factor
+    with silenced(pipe), denoiser.module.register_forward_pre_hook(note, with_kwargs=True):
         for group in paced(groups, len(groups), f"Drawing {len(work)} samples", shared=False):
             noise = [torch.Generator().manual_seed(FIRST_SEED + number) for number, _ in group]
+            given.clear()
             texts = [prompt for _, prompt in group]
             latents = pipe(texts, generator=noise, output_type="latent", **options).images
-            made += [  # the prompts' rows end the batch
-                Sample(
-                    _row(row, latents).float(), tree_map_only(Tensor, partial(_row, row), {**given})
-                )
-                for row in range(-len(group), 0)
-            ]
+            latents = denoiser.unpacked(latents, width).float().cpu()
+            rows = range(-len(group), 0)  # the prompts' rows end the batch
+            made += [Sample(latents[row][None], _row(row, given)) for row in rows]
     return made

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from bentwood.bending.canvas import TiledModule
 from bentwood.bending.layers import editing
 from bentwood.bending.objectives import Objective
-from bentwood.bending.parts import DECODER, DENOISER, part_name
+from bentwood.bending.parts import DECODER, part_name
 from bentwood.bending.recipe import Recipe
 from bentwood.bending.restraints import (
     chequers,
@@ -35,7 +35,7 @@ REMEMBERED = 32
 KEPT_PIXELS = 2**21  # a batch's pictures past this are drawn again in the backward pass
 PULL, MESH, STRUCTURE, DIFFERENCES, REPULSION = 45.0, 0.2, 0.17, 0.03, 0.3  # the terms' weights
 # Against the loss of a pipeline's detail, such as faces. A denoiser keeps much of it by itself.
-DETAIL = {DECODER: 9.0, DENOISER: 3.0}
+DECODER_DETAIL, DENOISER_DETAIL = 9.0, 3.0
 ALONE = 0.6  # the share of a pipeline's pictures in which the critic sees only the subject bent
 CHEQUER = 1.0  # more against a 2 px mesh, in generators with the layers that are prone to one
 CROP = 0.25  # the least share of the area that the critic is shown
@@ -123,7 +123,8 @@ class Step:
             total = total + STRUCTURE * recipe.structure * lost_structure(bent, unbent)
             total = total + DIFFERENCES * recipe.variety * lost_differences(bent, unbent)
             if isinstance(self.stage.edit, TiledModule):
-                weight = DETAIL[part_name(self.stage.layer.name) or DECODER]
+                decoder = part_name(self.stage.layer.name) == DECODER
+                weight = DECODER_DETAIL if decoder else DENOISER_DETAIL
                 total = total + weight * recipe.structure * lost_detail(bent, unbent)
         return loss.detach(), torch.autograd.grad(total, raw)[0]
 

@@ -6,40 +6,33 @@ from typing import Any
 
 from bentwood.core.errors import InputError
 from bentwood.prompts.listing import listing
-from bentwood.prompts.tokens import token_positions
+from bentwood.prompts.tokens import Stretch, token_positions
+
+MOST_TOKENS = 77  # every family sees this many, whatever its tokenizer allows
 
 
 @dataclass(frozen=True)
 class Caption:
     text: str
     labels: Sequence[str]
-    words: list[list[int]]  # each label's positions
-    nouns: list[list[int]]  # and those of its last word
 
-
-def _caption(tokenizer: Any, labels: Sequence[str]) -> Caption | None:
-    """None if the model would not see all of it."""
-    text, ranges = listing(labels)
-    spans = [
-        [(end - len(part), end)]
-        for label, (_, end) in zip(labels, ranges, strict=True)
-        for part in (label, label.split()[-1])
-    ]
-    length = tokenizer.model_max_length
-    if len(tokenizer(text, verbose=False).input_ids) > length:
-        return None
-    positions = token_positions(tokenizer, text, spans, length=length)
-    return Caption(text, labels, positions[::2], positions[1::2])
+    def positions(self, stretches: Sequence[Stretch], nouns: bool = False) -> list[list[int]]:
+        """Each label's token positions; with `nouns`, those of its last word."""
+        parts = (label.split()[-1] if nouns else label for label in self.labels)
+        ranges = listing(self.labels)[1]
+        spans = [[(end - len(part), end)] for part, (_, end) in zip(parts, ranges, strict=True)]
+        found = [token_positions(stretch, self.text, spans) for stretch in stretches]
+        return [sorted(set().union(*own)) for own in zip(*found, strict=True)]
 
 
 def captions(tokenizer: Any, labels: Sequence[str]) -> list[Caption]:
     """One prompt, or several if the labels do not fit in the model's tokens."""
-    if caption := _caption(tokenizer, labels):
-        return [caption]
+    text, length = listing(labels)[0], min(tokenizer.model_max_length, MOST_TOKENS)
+    if len(tokenizer(text, verbose=False).input_ids) <= length:
+        return [Caption(text, labels)]
     if len(labels) == 1:
         raise InputError(
-            f"The label {labels[0][:60]!r} is longer than the model's "
-            f"{tokenizer.model_max_length} tokens; shorten it."
+            f"The label {labels[0][:60]!r} is longer than the model's {length} tokens; shorten it."
         )
     half = len(labels) // 2
     return captions(tokenizer, labels[:half]) + captions(tokenizer, labels[half:])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bentwood.attention.families import Grid, denoiser_of, grid_at
+from bentwood.attention.calls import Call, watch_prompts
+from bentwood.attention.denoiser import check_hookable, denoiser_of
+from bentwood.attention.families import Grid, grid_at
 from bentwood.attention.maps import Maps, detector_grid, token_matrix
 from bentwood.attention.noise import noised
 from bentwood.attention.tap import Attention, Tap
@@ -18,7 +21,7 @@ from bentwood.detection.captions import Caption, captions
 from bentwood.detection.coco import Coco, Scene
 from bentwood.detection.examples import Examples, example
 from bentwood.detection.trained import Reading
-from bentwood.models.calling import batches, silenced
+from bentwood.models.calling import batches, sampling, silenced
 from bentwood.models.latents import encode
 
 
@@ -32,6 +35,7 @@ class Probe:
     def __init__(self, pipe: Any, readings: Sequence[Reading], size: Grid) -> None:
         self._pipe, self._denoiser = pipe, denoiser_of(pipe)
         self._readings, self._size = readings, size
+        check_hookable(pipe)
 
     def look(
         self, scenes: Sequence[Scene], noise: np.ndarray, rng: np.random.Generator
@@ -58,38 +62,48 @@ class Probe:
                     yield i, look, caption, [m[row, : len(caption.labels)] for m in maps]
 
     def _pass(self, samples: Tensor, timesteps: Tensor, texts: list[Caption]) -> list[Tensor]:
-        denoiser, length = self._denoiser, self._pipe.tokenizer.model_max_length
-        latent = samples.shape[-2], samples.shape[-1]
-        words = token_matrix([caption.words for caption in texts], length)
-        nouns = token_matrix([caption.nouns for caption in texts], length)
-        grid = detector_grid(grid_at(latent, denoiser.read_level))
-        gathered: list[Maps] = [reading.maps(words, nouns, grid) for reading in self._readings]
+        denoiser, calls = self._denoiser, list[Call]()
+        gathered: list[Maps] = []
+        grid = (0, 0)
 
-        def substitute(_: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-            return samples.to(args[0]), timesteps.to(args[0].device), *args[2:]
+        def substitute(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+            nonlocal grid
+            device, length = self._pipe._execution_device, calls[0].embeddings.shape[1]
+            given = denoiser.arguments(args, kwargs) | denoiser.inputs(
+                samples.to(device), timesteps
+            )
+            grid, stretches = denoiser.grid(given), calls[0].stretches(self._pipe, denoiser.family)
+            words, nouns = (
+                token_matrix([caption.positions(stretches, last) for caption in texts], length)
+                for last in (False, True)
+            )
+            seen = detector_grid(grid_at(grid, denoiser.read_level))
+            gathered.extend(reading.maps(words, nouns, seen) for reading in self._readings)
+            return (), given
 
-        def read(name: str, attention: Attention, output: Tensor) -> Tensor:
-            logits = attention.logits(slice(None))
+        def read(name: str, attention: Attention) -> Tensor:
+            pixels, text = denoiser.spans(grid, calls[0].embeddings.shape[1])
+            logits = replace(attention, pixels=pixels, text=text).logits(slice(None))
             for maps in gathered:
-                maps.add(name, logits, grid_at(latent, denoiser.layers[name].level))
+                maps.add(name, logits, grid_at(grid, denoiser.layers[name].level))
             if name == denoiser.read[-1]:
                 raise _SeenEnough
-            return output
+            return attention.output()
 
         modules = {name: denoiser.layers[name].module for name in denoiser.read_by_trained}
+        # It ends in the first step, but some schedulers need several.
+        options = {"height": self._size[0], "width": self._size[1], "num_inference_steps": 4}
         with (
             silenced(self._pipe),
-            denoiser.module.register_forward_pre_hook(substitute),
+            watch_prompts(self._pipe, calls.append),
+            denoiser.module.register_forward_pre_hook(substitute, with_kwargs=True),
             Tap(modules, lambda name: partial(read, name)),
             suppress(_SeenEnough),
         ):
             self._pipe(
                 [caption.text for caption in texts],
-                height=self._size[0],
-                width=self._size[1],
-                num_inference_steps=4,  # it ends in the first, but some schedulers need several
-                guidance_scale=1,
                 generator=torch.Generator(),
+                **sampling(self._pipe, options | {"guidance_scale": 1}),
             )
         self._pipe.maybe_free_model_hooks()
         return [maps.result() for maps in gathered]

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bentwood.attention.families import Denoiser, Grid
+from bentwood.attention.denoiser import Denoiser
+from bentwood.attention.families import Grid
 from bentwood.attention.maps import Kind, Maps
 from bentwood.core.errors import UnsupportedError
 from bentwood.detection.boxes import Map, iou
@@ -31,7 +32,8 @@ class Reading:
         shapes = {}
         for name in denoiser.read_by_trained:
             level, module = denoiser.layers[name].level, denoiser.layers[name].module
-            shapes[name] = [level, module.heads, module.query_dim, module.cross_attention_dim]
+            text = getattr(module, "cross_attention_dim", module.query_dim)
+            shapes[name] = [level, module.heads, module.query_dim, text]
         return cls(shapes, kind)
 
     def maps(self, words: Tensor, nouns: Tensor, grid: Grid) -> Maps:

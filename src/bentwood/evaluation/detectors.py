@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import check_whole
 from bentwood.core.messages import progress_bar, say
 from bentwood.detection.boxes import Box, iou

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import UnsupportedError, check_whole
 from bentwood.core.files import digest
 from bentwood.core.messages import say
@@ -15,7 +15,6 @@ from bentwood.detection.files import checksum, load_detector
 from bentwood.detection.trained import Detector
 from bentwood.evaluation.cases import Case, cases_for
 from bentwood.evaluation.drawing import SCALES, Drawing, curve_methods
-from bentwood.evaluation.excite import can_excite
 from bentwood.evaluation.figures import Row, row_of, verdict
 from bentwood.evaluation.folder import Arm, Folder, cases_digest
 from bentwood.evaluation.frechet import Features, Moments, reference_files
@@ -41,13 +40,12 @@ class Outcome:
 def _methods(pipe: Any, names: Sequence[str] | None) -> dict[str, Method]:
     card = card_of(pipe)
     methods = methods_named(names or list(METHODS), card.peers if card else None)
-    if can_excite(pipe) or not any(method.excite for method in methods.values()):
-        return methods
-    cause = "Attend-and-Excite runs on Stable Diffusion 1.x and 2.x only"
-    if names:
-        raise UnsupportedError(f"{cause}; leave that method out.")
-    say(f"{cause}, so it is left out.")
-    return {name: method for name, method in methods.items() if not method.excite}
+    unfit = {name: cause for name, method in methods.items() if (cause := method.unfit_for(pipe))}
+    for name, cause in unfit.items():
+        if names:
+            raise UnsupportedError(f"{cause}; leave the method {name} out.")
+        say(f"{cause}, so {name} is left out.")
+    return {name: method for name, method in methods.items() if name not in unfit}
 
 
 def _reference(folder: Folder, files: Sequence[Path], features: Features | None) -> Moments:

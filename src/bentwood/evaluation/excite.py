@@ -6,18 +6,20 @@ from typing import Any
 
 import diffusers
 
-from bentwood.attention.families import denoiser_of, grid_at
+from bentwood.attention.denoiser import denoiser_of
+from bentwood.attention.families import grid_at
 from bentwood.core.errors import InputError
 from bentwood.models.calling import silenced
 from bentwood.prompts.parser import parse
-from bentwood.prompts.tokens import token_positions
+from bentwood.prompts.tokens import Stretch, token_positions
 
 PARTS = "vae text_encoder tokenizer unet scheduler safety_checker feature_extractor".split()
 THRESHOLDS = {0: 0.05, 0.2: 0.5, 0.4: 0.8}  # as published, by the share of the run that is done
 
 
 def can_excite(pipe: Any) -> bool:
-    return getattr(pipe, "text_encoder_2", None) is None and not pipe.unet.config.time_cond_proj_dim
+    one_encoder = getattr(pipe, "text_encoder_2", None) is None
+    return hasattr(pipe, "unet") and one_encoder and not pipe.unet.config.time_cond_proj_dim
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Excite:
     def tokens(self, pipe: Any, prompt: str) -> list[int]:
         groups = [obj.spans if self.phrases else [obj.noun_span] for obj in parse(prompt)]
         length = pipe.tokenizer.model_max_length
-        found = token_positions(pipe.tokenizer, prompt, groups, length=length)
+        found = token_positions(Stretch(pipe.tokenizer, "prompt", length), prompt, groups)
         return [token for own in found for token in (own if self.phrases else own[-1:])]
 
     def call(self, pipe: Any, prompts: Sequence[str], **options: Any) -> Any:

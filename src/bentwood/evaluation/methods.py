@@ -12,7 +12,7 @@ from PIL import Image
 from bentwood.core.errors import InputError, check_choice
 from bentwood.detection.trained import Detector
 from bentwood.evaluation.cases import Case
-from bentwood.evaluation.excite import Excite
+from bentwood.evaluation.excite import Excite, can_excite
 from bentwood.evaluation.structured import Structured
 from bentwood.guidance.guide import guide
 from bentwood.guidance.settings import PRESETS, Settings
@@ -40,6 +40,15 @@ class Method:
                 f"{key}={value} will not do; give a value such as {json.dumps(usual)}."
             )
         return replace(self, **{owners[key]: replace(part, **{key: value})})
+
+    def unfit_for(self, pipe: Any) -> str | None:
+        """Why it cannot run on this pipeline, if it cannot."""
+        if self.excite and not can_excite(pipe):
+            return "Attend-and-Excite runs on Stable Diffusion 1.x and 2.x only"
+        published = self.structured or (self.guidance and self.guidance.edit == "logits")
+        return (
+            "It was published for UNets only" if published and not hasattr(pipe, "unet") else None
+        )
 
     def draw(
         self, pipe: Any, cases: Sequence[Case], detector: Detector | None, **options: Any

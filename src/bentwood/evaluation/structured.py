@@ -14,18 +14,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.attention.tap import Attention, Tap
 from bentwood.core.errors import InputError
 from bentwood.prompts.listing import listing
 from bentwood.prompts.parser import parse
-from bentwood.prompts.tokens import token_positions
+from bentwood.prompts.tokens import Stretch, token_positions
 
 
 @torch.no_grad()
 def realigned(pipe: Any, prompt: str) -> Tensor:
     """(1 + phrases, tokens, channels): the prompt's sequence, then it with each phrase replaced."""
-    objects, length = parse(prompt), pipe.tokenizer.model_max_length
+    objects, clip = (
+        parse(prompt),
+        Stretch(pipe.tokenizer, "prompt", pipe.tokenizer.model_max_length),
+    )
     phrases = [listing([obj.text]) for obj in objects]
     encoded = pipe.encode_prompt(
         prompt=[prompt, *(text for text, _ in phrases)],
@@ -34,9 +37,9 @@ def realigned(pipe: Any, prompt: str) -> Tensor:
         do_classifier_free_guidance=False,
     )[0]
     sequences = encoded[:1].repeat(len(encoded), 1, 1)
-    places = token_positions(pipe.tokenizer, prompt, [obj.spans for obj in objects], length=length)
+    places = token_positions(clip, prompt, [obj.spans for obj in objects])
     for row, (place, (text, spans)) in enumerate(zip(places, phrases, strict=True), 1):
-        (own,) = token_positions(pipe.tokenizer, text, [spans], length=length)
+        (own,) = token_positions(clip, text, [spans])
         sequences[row, place[: len(own)]] = encoded[row, own[: len(place)]]
     return sequences
 
@@ -64,8 +67,8 @@ class Structured:
         def replace_text(_: Any, args: tuple[Tensor]) -> tuple[Tensor]:
             return (torch.cat([args[0][:-count], values.to(args[0])]),)
 
-        def mean_of_maps(name: str, attention: Attention, output: Tensor) -> Tensor:
-            output = output.clone()
+        def mean_of_maps(name: str, attention: Attention) -> Tensor:
+            output = attention.output().clone()
             for row, own in enumerate(sequences, len(output) - count):
                 keys = attention.split(modules[name].to_k(own))
                 maps = attention.logits(slice(row, row + 1), keys).softmax(-1).mean(0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from bentwood.attention.families import Grid
 from bentwood.attention.maps import resample, token_matrix
@@ -55,10 +56,16 @@ class Editor:
         like: Tensor,
         settings: Settings,
         strength: float,
+        joint: bool = False,
     ) -> None:
+        """With `joint`, logits have a column for each of `tokens`, and one for all other keys."""
         self._settings, self._strength, self._device = settings, strength, like.device
         words = token_matrix([plan.tokens for plan in plans], like.shape[1])
-        count = words.shape[1]
+        positions = sorted({position for plan in plans for own in plan.tokens for position in own})
+        self.tokens = torch.tensor(positions, device=like.device)
+        self._columns: Tensor | slice = slice(-1) if joint else self.tokens
+        words = F.pad(words[..., positions], (0, 1)) if joint else words
+        self.objects = count = words.shape[1]
         # An object with no region is suppressed nowhere.
         live = [np.array(p.conflicts) & r.found for p, r in zip(plans, regions, strict=True)]
         self._words, self._live = words, _stacked(live, count, axes=2)
@@ -67,8 +74,6 @@ class Editor:
             np.any(p.conflicts, axis=1) | r.placed for p, r in zip(plans, regions, strict=True)
         ]
         reach = _stacked([_reach(r, settings.margin) for r in regions], count)
-        positions = {position for plan in plans for own in plan.tokens for position in own}
-        self._tokens = torch.tensor(sorted(positions), device=like.device)
         self._maps = [
             reach * _stacked(edited, count)[..., None, None],
             _stacked([r.near for r in regions], count),
@@ -95,12 +100,22 @@ class Editor:
             self._by_grid[grid] = Pixels(*(part.to(self._device) for part in parts))
         return self._by_grid[grid]
 
+    def _shares(self, involvement: float) -> Tensor:
+        """The user's boxes act in full from the first step, when the layout is still open."""
+        return self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
+
+    def walls(self, grid: Grid, involvement: float) -> tuple[Tensor, Tensor]:
+        """Factors of a bias between rivals: for pixels and for `tokens`, as queries and keys."""
+        owner, s = self._pixels(grid).owner, self._shares(involvement)
+        words, live = self._words[:, None, :, :-1].mT.to(s), self._live[:, None].to(s)
+        keys = owner @ live.mT * (1 - s).clamp(min=1e-4).log()
+        return torch.stack([0 * owner, keys]), torch.stack([words, 0 * words])
+
     def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
         """The change to the attention of logits L0. With `Lu`, it is the paper's."""
         owner, own, rivals, near, tied = self._pixels(grid)
         settings, P0 = self._settings, L0.softmax(-1)
-        # The user's boxes act in full from the first step, when the layout is still open.
-        s = self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
+        s = self._shares(involvement)
         L = L0 if self._placing is None else correction.gather(L0, owner, near, *self._placing)
         if Lu is not None:
             L1 = correction.eliminate_conflicts(L, Lu, rivals) if settings.eliminate else L
@@ -108,7 +123,7 @@ class Editor:
             return Change(slice(None), correction.blend(L0, L2, s).softmax(-1) - P0)
 
         # Unless an object is being placed, only the objects' own few tokens change.
-        tokens = self._tokens if L is L0 else slice(None)
+        tokens = self._columns if L is L0 else slice(None)
         P0, own, rivals = P0[..., tokens], own[..., tokens], rivals[..., tokens]
         P = P0 if L is L0 else L.softmax(-1)
         if settings.eliminate:

@@ -8,7 +8,8 @@ from typing import Any, Self
 from torch import nn
 
 from bentwood.attention.calls import Call, watch_prompts
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import check_hookable, denoiser_of
+from bentwood.attention.families import UNET
 from bentwood.attention.tap import Listener, Tap
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.detection.boxes import Box
@@ -37,15 +38,22 @@ class Guidance:
         self._reading = detector.reading if detector else reading
         self._pipe, self._request, self._settings = pipe, request, settings
         self._denoiser, self._detector = denoiser_of(pipe), detector
+        check_hookable(pipe)
+        if settings.edit == "logits" and self._denoiser.family is not UNET:
+            raise UnsupportedError(
+                "The paper's arithmetic needs the empty prompt's logits at every token, which a "
+                "transformer does not have; use the default preset."
+            )
         self._notes = detector.check(self._denoiser) if detector else []
         self._bends = ObjectBends(pipe, bends or {})
         self._attached = ExitStack()
-        self._call: Call | None = None
+        self._calls: list[Call] = []  # since the last run began; FLUX encodes its negative apart
         self._run: Run | None = None
         self.reports: list[Report] = []  # one for each image of the last call
 
     def __enter__(self) -> Self:
         self._denoiser = denoiser = denoiser_of(self._pipe)
+        check_hookable(self._pipe)
         modules = {name: layer.module for name, layer in denoiser.layers.items()}
         with ExitStack() as stack:
             stack.enter_context(watch_prompts(self._pipe, self._on_call))
@@ -58,29 +66,30 @@ class Guidance:
 
     def __exit__(self, *_: object) -> None:
         self._attached.close()
-        self._call = self._run = None
+        self._calls, self._run = [], None
 
     def _on_call(self, call: Call) -> None:
         # The user may be encoding a prompt for later, so the run waits for its first step.
-        self._call, self._run = call, None
+        self._calls, self._run = [*self._calls[-1:], call], None
 
     def _on_step(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._call is None:
+        if not (self._run or self._calls):
             raise UnsupportedError(
                 "The denoiser ran without this pipeline's encode_prompt; "
                 "call the pipeline that you passed to guide()."
             )
+        given = self._denoiser.arguments(args, kwargs)
         if self._run is None:
-            self.reports = []
+            self.reports, calls, self._calls = [], self._calls, []
+            if calls[-1].rows_in(given["encoder_hidden_states"]):
+                calls = calls[-1:]
             how = self._request, self._settings, self._detector, self._reading
-            self._run = Run(self._pipe, self._denoiser, self._call, *how)
+            self._run = Run(self._pipe, self._denoiser, calls, *how)
             self.reports = self._run.reports
             self._bends.begin(self._run.plans, self.reports)
             for report in self.reports:
                 report.notes = [*report.notes, *self._notes]
-        names = ("sample", "timestep", "encoder_hidden_states")
-        given = dict(zip(names, args, strict=False)) | kwargs
-        self._run.begin_step(self._pipe.scheduler, *(given[name] for name in names))
+        self._run.begin_step(self._pipe.scheduler, given)
 
     def _listen(self, name: str) -> Listener | None:
         return self._run.listener(name) if self._run else None

@@ -1,9 +1,6 @@
 """For each prompt of a call: its objects, their tokens, and which of them conflict."""
 
 from dataclasses import dataclass, field
-from typing import Any
-
-import torch
 
 from bentwood.attention.calls import Call
 from bentwood.core.errors import InputError
@@ -12,7 +9,7 @@ from bentwood.guidance.request import Request
 from bentwood.prompts import markup
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
-from bentwood.prompts.tokens import token_positions
+from bentwood.prompts.tokens import Stretch, token_positions
 
 
 @dataclass(frozen=True)
@@ -28,49 +25,25 @@ class Plan:
     bent: dict[str, int] = field(default_factory=dict)  # the object of each key of `bends`
 
 
-def _tokenizers(pipe: Any) -> list[Any]:
-    """In the order of `prompt` and `prompt_2`. SDXL's refiner has only the second tokenizer."""
-    found = (getattr(pipe, name, None) for name in ("tokenizer", "tokenizer_2"))
-    tokenizers = [tokenizer for tokenizer in found if tokenizer is not None]
-    if not tokenizers:
-        raise InputError("The pipeline has no tokenizer to find the words with; load it with one.")
-    return tokenizers
-
-
 def _positions(
-    pipe: Any, tokenizer: Any, call: Call, prompt: str, objects: list[PromptObject]
+    stretch: Stretch, prompt: str, objects: list[PromptObject]
 ) -> list[tuple[set[int], set[int]]]:
     """The positions of each object's words, and of its noun."""
-    first = call.embeddings[0]
-    length, window = len(first), tokenizer.model_max_length
-    # CLIP is causal, so every window that has a start token begins with the same vector.
-    windowed = length > window and bool(
-        torch.cosine_similarity(first[0].float(), first[window].float(), dim=0) > 0.999
-    )
-    convert = getattr(pipe, "maybe_convert_prompt", lambda text, _: text)
-    found = token_positions(
-        tokenizer,
-        prompt,
-        [spans for obj in objects for spans in (obj.spans, [obj.noun_span])],
-        length=length,
-        windowed=windowed,
-        convert=lambda text: convert(text, tokenizer),
-    )
+    groups = [spans for obj in objects for spans in (obj.spans, [obj.noun_span])]
+    found = token_positions(stretch, prompt, groups)
     return [(set(words), set(noun)) for words, noun in zip(found[::2], found[1::2], strict=True)]
 
 
 def _located(
-    pipe: Any, call: Call, prompts: tuple[str, str], objects: list[PromptObject], add: bool
+    stretches: list[Stretch], prompts: tuple[str, ...], objects: list[PromptObject], add: bool
 ) -> list[tuple[PromptObject, set[int], set[int]]]:
-    """Objects with their positions in both prompts; SDXL joins the two position by position."""
-    first, *others = _tokenizers(pipe)
-    positions = _positions(pipe, first, call, prompts[0], objects)
+    """Objects with their positions in every stretch, each of which may have a prompt of its own."""
+    positions = _positions(stretches[0], prompts[0], objects)
     located = [(obj, *own) for obj, own in zip(objects, positions, strict=True)]
-    for tokenizer in others:
-        seconds = objects if prompts[1] == prompts[0] else parse(prompts[1])
+    for stretch, prompt in zip(stretches[1:], prompts[1:], strict=True):
+        seconds = objects if prompt == prompts[0] else parse(prompt)
         unmatched = list(located)
-        positions = _positions(pipe, tokenizer, call, prompts[1], seconds)
-        for obj, (words, noun) in zip(seconds, positions, strict=True):
+        for obj, (words, noun) in zip(seconds, _positions(stretch, prompt, seconds), strict=True):
             twins = [twin for twin in unmatched if twin[0].noun.lower() == obj.noun.lower()]
             if twins:
                 twin = next((t for t in twins if t[0].text == obj.text), twins[0])
@@ -82,8 +55,8 @@ def _located(
     return located
 
 
-def _plan(pipe: Any, call: Call, request: Request, prompts: tuple[str, str]) -> Plan:
-    located = _located(pipe, call, prompts, request.objects_of(prompts[0]), request.objects is None)
+def _plan(stretches: list[Stretch], request: Request, prompts: tuple[str, ...]) -> Plan:
+    located = _located(stretches, prompts, request.objects_of(prompts[0]), request.objects is None)
     notes = markup.unapplied(prompts[0])
     objects, tokens, nouns = [], [], []
     for obj, words, noun in located:
@@ -109,16 +82,20 @@ def _plan(pipe: Any, call: Call, request: Request, prompts: tuple[str, str]) -> 
     )
 
 
-def plans_for(pipe: Any, call: Call, request: Request) -> list[Plan]:
-    """One plan for each image of the call."""
+def _prompts(call: Call, request: Request, argument: str) -> list[str]:
     count = len(call.embeddings) // call.images_per_prompt
-    prompts = call.prompts or request.prompt
+    prompts = call.prompts(argument) or request.prompt
     if prompts is None:
         raise InputError("prompt_embeds carry no text; pass it as guide(pipe, prompt=...).")
     prompts = [prompts] * count if isinstance(prompts, str) else list(prompts)
     if len(prompts) != count:
         raise InputError(f"prompt has {len(prompts)} texts for {count} embeddings; give one each.")
-    pairs = list(zip(prompts, call.second_prompts or prompts, strict=True))
-    plans = {pair: _plan(pipe, call, request, pair) for pair in dict.fromkeys(pairs)}
+    return prompts
+
+
+def plans_for(call: Call, stretches: list[Stretch], request: Request) -> list[Plan]:
+    """One plan for each image of the call."""
+    texts = list(zip(*(_prompts(call, request, own.argument) for own in stretches), strict=True))
+    plans = {own: _plan(stretches, request, own) for own in dict.fromkeys(texts)}
     request.check_keys({plan.prompt: plan.objects for plan in plans.values()})
-    return [plans[pair] for pair in pairs for _ in range(call.images_per_prompt)]
+    return [plans[own] for own in texts for _ in range(call.images_per_prompt)]

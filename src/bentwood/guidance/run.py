@@ -1,5 +1,7 @@
 """One guided call of a pipeline: it looks, finds regions, and corrects each layer."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,12 +10,14 @@ import torch
 from torch import Tensor
 
 from bentwood.attention.calls import Call, Step, Steps
-from bentwood.attention.families import Denoiser, grid_at
+from bentwood.attention.denoiser import Denoiser
+from bentwood.attention.families import Arguments, Grid, grid_at
 from bentwood.attention.maps import Maps, detector_grid, token_matrix
 from bentwood.attention.tap import Attention, Listener
 from bentwood.detection.regions import Regions, placed_regions
 from bentwood.detection.tracker import Tracker
 from bentwood.detection.trained import Detector, Reading
+from bentwood.guidance import joint
 from bentwood.guidance.editor import Editor
 from bentwood.guidance.plan import plans_for
 from bentwood.guidance.report import Report, Sighting
@@ -30,16 +34,18 @@ class Run:
         self,
         pipe: Any,
         denoiser: Denoiser,
-        call: Call,
+        calls: Sequence[Call],
         request: Request,
         settings: Settings,
         detector: Detector | None,
         reading: Reading | None,
     ) -> None:
+        """`calls` are the prompts' own, and then those of negative prompts."""
+        call, *negatives = calls
         self._detector, self._reading = detector, reading
         self._denoiser, self._settings, self._strength = denoiser, settings, request.strength
         self._embeddings = call.embeddings
-        self.plans = plans = plans_for(pipe, call, request)
+        self.plans = plans = plans_for(call, call.stretches(pipe, denoiser.family), request)
         self.reports = [Report(p.prompt, p.objects, p.idle or TOO_SHORT, p.notes) for p in plans]
         self._active = [image for image, plan in enumerate(plans) if plan.idle is None or plan.bent]
         self._trackers = {
@@ -52,7 +58,7 @@ class Run:
             )
             for image in self._active
         }
-        self._steps = Steps(call)
+        self._steps = Steps(denoiser, call, negatives)
         self._step: Step | None = None
         self._s = 0.0
         self._looked_at = np.inf
@@ -65,16 +71,16 @@ class Run:
             empty, length = call.encode_empty(), call.embeddings.shape[1]
             self._empty = empty.repeat(1, -(-length // empty.shape[1]), 1)[:, :length]
 
-    def begin_step(self, scheduler: Any, sample: Tensor, timestep: Any, text: Tensor) -> None:
+    def begin_step(self, scheduler: Any, given: Arguments) -> None:
         if self._strength == 0 and not self._active:
             return
         first = self._step is None
-        self._step = step = self._steps.advance(scheduler, sample, timestep, text)
-        if not self._active:
+        self._step = step = self._steps.advance(scheduler, given)
+        if not (self._active and step.rows):
             return
-        self._embeddings = text
+        self._embeddings = text = given["encoder_hidden_states"]
         settings = self._settings
-        grid = detector_grid(grid_at(step.latent, self._denoiser.read_level))
+        grid = detector_grid(grid_at(step.grid, self._denoiser.read_level))
         if first:
             boxed = {i: self.plans[i] for i in self._active if self.plans[i].boxes}
             self._use({i: placed_regions(len(p.objects), p.boxes, grid) for i, p in boxed.items()})
@@ -92,40 +98,62 @@ class Run:
     def _reads(self, name: str) -> bool:
         return any(name in maps.layers for maps in self._maps)
 
+    @property
+    def _editing(self) -> Editor | None:
+        return self._editor if self._editor and (self._s or self._editor.has_boxes) else None
+
     def listener(self, name: str) -> Listener | None:
-        if self._reads(name) or self._editor is not None:
+        if self._step and self._step.rows and (self._reads(name) or self._editing):
             return partial(self._on_attention, name)
         return None
 
-    def _index(self, images: list[int], runs: tuple[slice, ...]) -> Tensor:
-        rows = tuple(run.start + image for run in runs for image in images)
-        if rows not in self._rows:
-            self._rows[rows] = torch.tensor(rows, device=self._embeddings.device)
-        return self._rows[rows]
+    def _index(self, rows: Iterable[int]) -> Tensor:
+        if (key := tuple(rows)) not in self._rows:
+            self._rows[key] = torch.tensor(key, device=self._embeddings.device)
+        return self._rows[key]
 
-    def _on_attention(self, name: str, attention: Attention, output: Tensor) -> Tensor:
+    def _on_attention(self, name: str, attention: Attention) -> Tensor:
         assert self._step is not None
         layer, step = self._denoiser.layers[name], self._step
-        grid = grid_at(step.latent, layer.level)
+        grid = grid_at(step.grid, layer.level)
+        pixels, text = self._denoiser.spans(grid, self._embeddings.shape[1])
+        attention = replace(attention, pixels=pixels, text=text)
         if self._reads(name):
-            logits = attention.logits(self._index(self._active, step.rows[:1]))
+            logits = attention.logits(self._index(step.rows[0].start + i for i in self._active))
             for maps in self._maps:
                 maps.add(name, logits, grid)
+            del logits
             if name == self._denoiser.read[-1]:
                 self._detect(step)
-        if self._editor is None or not (self._s or self._editor.has_boxes):
-            return output
-        for run in step.rows:
-            rows = self._index(self._edited, (run,))
-            Lu = None
-            if self._empty is not None:
-                Lu = attention.logits(rows, attention.split(layer.module.to_k(self._empty)))
-            tokens, amounts = self._editor.change(attention.logits(rows), Lu, grid, self._s)
-            values = attention.value[rows][..., tokens, :].float()
-            output = output.index_add(0, rows, (amounts @ values).to(output))
+        if (editor := self._editing) is None:
+            return attention.output()
         for image in self._edited:
             if self._s or self.plans[image].boxes:
                 self.reports[image].reason = None
+        # Perturbed-attention guidance keeps its last rows out of some calls.
+        starts = [run.start for run in step.rows if run.stop <= len(attention.query)]
+        runs = [[start + image for image in self._edited] for start in starts]
+        if self._denoiser.family.joint:
+            return self._joint(attention, runs, editor, grid)
+        output = attention.output()
+        for rows in map(self._index, runs):
+            Lu = None
+            if self._empty is not None:
+                Lu = attention.logits(rows, attention.split(layer.module.to_k(self._empty)))
+            tokens, amounts = editor.change(attention.logits(rows), Lu, grid, self._s)
+            values = attention.value[rows][..., tokens, :].float()
+            output = output.index_add(0, rows, (amounts @ values).to(output))
+        return output
+
+    def _joint(
+        self, attention: Attention, runs: list[list[int]], editor: Editor, grid: Grid
+    ) -> Tensor:
+        """Each row runs once: corrected, or else as it would have."""
+        output = torch.empty_like(attention.value)
+        if others := sorted(set(range(len(output))).difference(*runs)):
+            output[self._index(others)] = attention.of_rows(self._index(others))
+        for rows in map(self._index, runs):
+            output[rows] = joint.corrected(attention, rows, editor, grid, self._s)
         return output
 
     def _detect(self, step: Step) -> None:
@@ -153,4 +181,5 @@ class Run:
         if self._edited:
             plans = [self.plans[image] for image in self._edited]
             used = [regions[image] for image in self._edited]
-            self._editor = Editor(plans, used, self._embeddings, self._settings, self._strength)
+            how = self._settings, self._strength, bool(self._denoiser.family.joint)
+            self._editor = Editor(plans, used, self._embeddings, *how)

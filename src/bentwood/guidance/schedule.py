@@ -24,4 +24,5 @@ def should_look(step: Step, looked_at: float, settings: Settings) -> bool:
     """The paper's box reuse: look again only when the noise has fallen far enough."""
     begun = involvement_at(step, settings) > 0 or step.next_noise <= settings.start - OVERSHOOT
     wait = settings.reuse * (SETTLED_REUSE if is_settled(step, settings) else 1)
-    return begun and looked_at - step.noise >= wait - 1  # timesteps are rounded
+    fallen = looked_at - step.noise
+    return begun and fallen > 0 and fallen >= wait - 1  # timesteps are rounded

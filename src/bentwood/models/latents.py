@@ -11,7 +11,7 @@ from torch import Tensor
 @contextmanager
 def upcast(vae: Any) -> Iterator[None]:
     """Some autoencoders overflow in fp16, and their configuration says so."""
-    overflows = vae.dtype == torch.float16 and vae.config.force_upcast
+    overflows = vae.dtype == torch.float16 and vae.config.get("force_upcast")
     try:
         if overflows:
             vae.float()
@@ -26,7 +26,7 @@ def _mean_and_scale(vae: Any, like: Tensor) -> tuple[Tensor, Tensor]:
         like.new_tensor(vae.config.get(key) or usual).view(-1, 1, 1)
         for key, usual in (("latents_mean", 0), ("latents_std", 1))
     )
-    return mean, vae.config.scaling_factor / std
+    return mean + (vae.config.get("shift_factor") or 0), vae.config.scaling_factor / std
 
 
 @torch.no_grad()
@@ -34,7 +34,7 @@ def encode(pipe: Any, pictures: Tensor) -> Tensor:
     """Pictures (n, 3, height, width) in [0, 1], as the denoiser's clean input."""
     with upcast(vae := pipe.vae):
         encoded = vae.encode((2 * pictures - 1).to(pipe._execution_device, vae.dtype))
-    latents = (encoded.latents if "latents" in encoded else encoded.latent_dist.mode()).float()
+    latents = (encoded.latent_dist.mode() if "latent_dist" in encoded else encoded[0]).float()
     mean, scale = _mean_and_scale(vae, latents)
     return (latents - mean) * scale
 

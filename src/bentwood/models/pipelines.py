@@ -1,10 +1,12 @@
 """Load a stock diffusers pipeline from the hub, a folder, a checkpoint file, or the wheel."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import diffusers
+import torch
 from diffusers.loaders.single_file_utils import (
     infer_diffusers_model_type,
     load_single_file_checkpoint,
@@ -29,7 +31,8 @@ def _from_file(path: str, dtype: Any) -> Any:
     kind = infer_diffusers_model_type(checkpoint := load_single_file_checkpoint(path))
     if kind not in _FILE_PIPELINES or not any(k.startswith("model.diffusion") for k in checkpoint):
         raise UnsupportedError(
-            f"{path} is not a whole text-to-image checkpoint; use one of SD 1.x, 2.x or XL."
+            f"{path} is not a whole text-to-image checkpoint; use one of SD 1.x, 2.x or XL, "
+            "or a diffusers folder."
         )
     del checkpoint
     return getattr(diffusers, _FILE_PIPELINES[kind]).from_single_file(path, dtype=dtype)
@@ -46,9 +49,23 @@ def _from_folder(source: str, dtype: Any) -> Any:
     return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype)
 
 
-def _load(model: str, dtype: Any) -> Any:
+def _source(model: str) -> AbstractContextManager[str]:
     others = f"a diffusers folder, a checkpoint file or {BUILTIN!r}"
-    with loading("model", str(FOLDER) if model == BUILTIN else model, others) as source:
+    return loading("model", str(FOLDER) if model == BUILTIN else model, others)
+
+
+def dtype_for(model: str, name: str | None, device: torch.device) -> str:
+    """On CUDA, transformers get bf16 by default, since some of them overflow in fp16."""
+    if name is None and device.type == "cuda":
+        with _source(model) as source:
+            whole = Path(source).is_file()
+            if not whole and "transformer" in diffusers.DiffusionPipeline.load_config(source):
+                return "bf16"
+    return choose_dtype(name, device)
+
+
+def _load(model: str, dtype: Any) -> Any:
+    with _source(model) as source:
         return (_from_file if Path(source).is_file() else _from_folder)(source, dtype)
 
 
@@ -86,7 +103,7 @@ def load_pipeline(
     if offload and where.type == "cpu":
         raise InputError("Offload moves a model between a GPU and the CPU; leave it off here.")
     check_scheduler(scheduler)
-    pipe = _load(str(model), DTYPES[choose_dtype(dtype, where)])
+    pipe = _load(str(model), DTYPES[dtype_for(str(model), dtype, where)])
     if scheduler:
         set_scheduler(pipe, scheduler)
     _add_loras(pipe, loras)

@@ -24,8 +24,17 @@ def check_scheduler(name: str | None) -> None:
         raise InputError(f"There is no scheduler {name!r}; use one of {', '.join(SCHEDULERS)}.")
 
 
+def is_flow(scheduler: Any) -> bool:
+    """Whether the model goes from noise to picture along a straight line."""
+    return "FlowMatch" in type(scheduler).__name__ or bool(scheduler.config.get("use_flow_sigmas"))
+
+
 def set_scheduler(pipe: Any, name: str) -> None:
     import diffusers  # the command line lists the names without it
 
+    if is_flow(pipe.scheduler) or (
+        "sigma_data" in pipe.scheduler.config and hasattr(pipe, "transformer")
+    ):
+        raise InputError(f"{type(pipe).__name__} needs its own scheduler; leave {name!r} out.")
     kind, options = SCHEDULERS[name]
     pipe.scheduler = getattr(diffusers, kind).from_config(pipe.scheduler.config, **options)

@@ -1,6 +1,7 @@
 """One picture: every setting that decides it, and the call that makes it."""
 
 import math
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -18,7 +19,7 @@ from bentwood.guidance.report import Report
 from bentwood.guidance.request import Request
 from bentwood.guidance.settings import settings_for
 from bentwood.models import BUILTIN, DEFAULT_MODEL
-from bentwood.models.calling import silenced
+from bentwood.models.calling import checked, silenced, takes
 from bentwood.models.card import builtin_card
 from bentwood.models.pipelines import load_pipeline
 from bentwood.prompts.parser import check_length
@@ -102,7 +103,9 @@ class Shot:
         )
 
 
-def shoot(pipe: Any, shot: Shot, **extra: Any) -> tuple[Image.Image, Report]:
+def shoot(
+    pipe: Any, shot: Shot, on_step: Callable[[float], Any] = float
+) -> tuple[Image.Image, Report]:
     """Make the picture. Its noise is drawn on the CPU, so a seed means the same on any device."""
     guidance = guide(
         pipe,
@@ -113,17 +116,22 @@ def shoot(pipe: Any, shot: Shot, **extra: Any) -> tuple[Image.Image, Report]:
         detector=shot.detector,
         bends=shot.bends,
     )
-    noise = torch.Generator().manual_seed(shot.seed)
-    with silenced(pipe), ExitStack() as stack:
+    noise, options = torch.Generator().manual_seed(shot.seed), checked(pipe, shot.sampling)
+    heeded = takes(pipe, "negative_prompt") and not takes(pipe, "true_cfg_scale")
+    if shot.negative and heeded:
+        options["negative_prompt"] = shot.negative
+    with silenced(pipe, on_step), ExitStack() as stack:
         for name in shot.whole_bends:
             stack.enter_context(load_bend(name).attach(pipe))
         stack.enter_context(guidance)
-        output = pipe(
-            shot.prompt, negative_prompt=shot.negative, generator=noise, **shot.sampling, **extra
-        )
+        output = pipe(shot.prompt, generator=noise, **options)
     report = guidance.reports[0]
     if any(getattr(output, "nsfw_content_detected", None) or ()):
         report.notes.append("The model's safety checker blacked this picture out.")
-    if shot.negative and not pipe.do_classifier_free_guidance:
+    if shot.negative and not heeded:
+        report.notes.append("The negative prompt is not applied by this distilled model.")
+    elif shot.negative and not getattr(
+        pipe, "do_classifier_free_guidance", options.get("guidance_scale", 2) > 1
+    ):
         report.notes.append("The negative prompt is not applied at a scale of 1 or less.")
     return output.images[0], report

@@ -58,8 +58,9 @@ def train_bend(
 ) -> Bend:
     """Train a module after `layer`, so that the generator's pictures move toward the prompt.
 
-    A stock pipeline is bent in its decoder, or with `layer="unet..."` in its denoiser between the
-    two `noise` levels. It trains on its own pictures of `samples`, drawn with `sampling`.
+    A stock pipeline is bent in its decoder, or with `layer="unet..."` or `"transformer..."` in its
+    denoiser between the two `noise` levels. It trains on its own pictures of `samples`, drawn with
+    `sampling`.
 
     `options` change the preset's `Recipe`. The same call resumes from its `checkpoint`, and Ctrl-C
     returns the bend as it stands.

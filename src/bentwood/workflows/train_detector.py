@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bentwood.attention.families import denoiser_of
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import InputError, check_whole
 from bentwood.core.messages import progress_bar, say
 from bentwood.core.runs import SECONDS_BETWEEN_SAVES, result_name, this_process

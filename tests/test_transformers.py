@@ -1,0 +1,188 @@
+"""What only the diffusion transformers have."""
+
+from itertools import product
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
+
+from bentwood import BentwoodError, evaluate, guide, load_pipeline, train_detector
+from bentwood.attention.denoiser import denoiser_of
+from bentwood.attention.noise import clean_estimate, noise_levels, noised
+from bentwood.detection.captions import captions
+from bentwood.detection.probe import Probe
+from bentwood.detection.trained import Reading
+from bentwood.models.calling import sampling
+from bentwood.models.pipelines import dtype_for
+from bentwood.workflows.shot import Shot, shoot
+from tests import tiny
+from tests.test_families import BOXES, run
+from tests.test_pipelines import INPAINT, PHOTO
+from tests.tiny import PROMPT
+from tests.tiny_transformers import flux, pixart, sana, sd3, small_options
+
+SIZE = {"height": 32, "width": 48}
+CALLS = {
+    "sd3-img2img": (
+        lambda: sd3(diffusers.StableDiffusion3Img2ImgPipeline),
+        {"image": PHOTO} | SIZE,
+    ),
+    "flux-inpaint": (lambda: flux(diffusers.FluxInpaintPipeline), INPAINT),
+    "sd3-pag": (lambda: sd3(diffusers.StableDiffusion3PAGPipeline), {"pag_scale": 2}),
+    "sd3-skip-layers": (sd3, {"skip_guidance_layers": [1], "skip_layer_guidance_stop": 1}),
+    "sd3-no-cfg": (sd3, {"guidance_scale": 1}),
+    "sd3-two-each": (sd3, {"num_images_per_prompt": 2, "seeds": (0, 1)}),
+    "flux-true-cfg": (flux, {"negative_prompt": "a pear and a car", "true_cfg_scale": 3}),
+    "flux-img2img": (lambda: flux(diffusers.FluxImg2ImgPipeline), {"image": PHOTO} | SIZE),
+    "flux-kontext": (
+        lambda: flux(diffusers.FluxKontextPipeline),
+        {"image": PHOTO.resize((16, 64)), "max_area": 32 * 48, "_auto_resize": False} | SIZE,
+    ),
+    "flux-one-step": (lambda: flux(schnell=True), {"num_inference_steps": 1}),
+    "pixart-no-cfg": (pixart, {"guidance_scale": 1}),
+    "sana-no-instruction": (sana, {"complex_human_instruction": None}),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_call(name):
+    make, options = CALLS[name]
+    stock = run(pipe := make(), **options)
+    with guide(pipe) as guidance:
+        picture = run(pipe, **options)
+    assert [report.guided for report in guidance.reports] == [True] * len(picture)
+    assert 3 * guidance.reports[0].masks.shape[1] == 2 * guidance.reports[0].masks.shape[2]
+    assert picture.isfinite().all()
+    assert not torch.allclose(picture, stock, atol=1e-4)
+
+
+def test_a_pass_of_its_own_does_not_count_as_a_step():
+    def noises(**options):
+        with guide(pipe := flux()) as guidance:
+            run(pipe, num_inference_steps=8, **options)
+        return [seen.noise for seen in guidance.reports[0].history]
+
+    assert noises(negative_prompt="a pear", true_cfg_scale=3) == noises()
+
+
+def test_flux_goes_by_the_prompt_that_t5_sees():
+    with guide(pipe := flux()) as guidance:
+        run(pipe, "a photo", prompt_2=PROMPT)
+    assert [obj.noun for obj in guidance.reports[0].objects] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("make", [flux, pixart, sana])
+def test_an_object_past_the_last_token_is_reported(make):
+    with guide(pipe := make()) as guidance:
+        run(pipe, "a red cat, " + "a photo, " * 7 + "a blue dog")
+    assert "'blue dog' lies past" in guidance.reports[0].notes[0]
+
+
+def test_no_matrix_of_all_pairs_is_built():
+    shapes = set()
+
+    class Shapes(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            shapes.add(tuple(getattr(result, "shape", ()))[-2:])
+            return result
+
+    with guide(pipe := flux(), boxes={"cat": BOXES["cat"]}), Shapes():
+        run(pipe)
+    pixels, tokens = 8 * 12, 24
+    assert (pixels, tokens) in shapes  # the watcher does see guidance's own tensors
+    assert not shapes & set(product((pixels, pixels + tokens), repeat=2))
+
+
+@pytest.mark.parametrize(("shift", "time"), [(1, 500), (3, 750)])
+def test_flow_levels_undo_the_shift(shift, time):
+    """Half noise and half picture is a signal-to-noise ratio of 1."""
+    even = (tiny.parts()["scheduler"].alphas_cumprod - 0.5).abs().argmin().item()
+    scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=shift)
+    scheduler.set_timesteps(sigmas=[1, 0.5])
+    assert scheduler.timesteps.tolist() == [1000, time]
+    assert noise_levels(scheduler) == pytest.approx([999, even], abs=1)
+
+
+@given(st.floats(1, 998), st.sampled_from([1.0, 3.0]))
+def test_flow_noising_is_the_schedulers(level, shift):
+    scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=shift)
+    clean, static = torch.randn(2, 1, 4, 3, 3, generator=torch.Generator().manual_seed(0))
+    noisy, time = noised(scheduler, clean, static, np.array([level]))
+    share = float(time) / 1000
+    scheduler.set_timesteps(sigmas=[share / (shift - (shift - 1) * share)])
+    assert noise_levels(scheduler) == pytest.approx([level], abs=0.1)
+    torch.testing.assert_close(noisy, scheduler.scale_noise(clean, scheduler.timesteps, static))
+    estimate = clean_estimate(scheduler, noisy, static - clean, float(time))
+    torch.testing.assert_close(estimate, (clean, static))
+
+
+@pytest.mark.parametrize("make", [sd3, flux, pixart, sana])
+def test_a_probe_shows_the_denoiser_what_the_pipeline_would(make):
+    pipe, seen = make(), []
+    denoiser = denoiser_of(pipe)
+
+    def note(_, args, kwargs):
+        seen.append(denoiser.arguments(args, kwargs))
+
+    with denoiser.module.register_forward_pre_hook(note, with_kwargs=True):
+        run(pipe, guidance_scale=1)
+    latents = denoiser.unpacked(seen[1]["hidden_states"], 24)
+    assert latents.shape == (1, 4, 16, 24)
+    for name, value in denoiser.inputs(latents, pipe.scheduler.timesteps[1:2]).items():
+        torch.testing.assert_close(value, seen[1][name], check_dtype=False)
+
+    probe = Probe(pipe, [Reading.of(denoiser, "shares")], (32, 48))
+    (maps,) = probe._pass(
+        latents, pipe.scheduler.timesteps[1:2], captions(pipe.tokenizer, ["cat", "dog"])
+    )
+    assert maps.shape[:3] == (1, 2, len(denoiser.read))
+    assert (maps.amax((3, 4)) > 0).all()
+
+
+def test_a_detector_trains_and_guides(tmp_path):
+    options = SIZE | small_options(pipe := flux()) | {"num_inference_steps": 8}
+    detector = train_detector(
+        pipe, tmp_path / "d.safetensors", prompts=[PROMPT], steps=2, **options
+    )
+    with guide(pipe, detector=detector) as guidance:
+        run(pipe)
+    assert guidance.reports[0].history[0].layers.shape[:2] == (2, len(detector.reading.layers))
+    with pytest.raises(BentwoodError, match="was trained for"):
+        guide(sd3(), detector=detector)
+
+
+def test_an_evaluation_leaves_out_what_needs_a_unet(clip, tmp_path):
+    options = SIZE | {"num_inference_steps": 2, "max_sequence_length": 24, "critic": clip}
+    outcome = evaluate(flux(), [PROMPT], tmp_path, **options)
+    assert len(outcome.rows) == 5
+    with pytest.raises(BentwoodError, match="UNets only"):
+        evaluate(flux(), [PROMPT], tmp_path, methods=["structured"], **options)
+
+
+def test_loading(tmp_path):
+    sd3().save_pretrained(tmp_path / "sd3")
+    assert shoot(load_pipeline(tmp_path / "sd3"), Shot(PROMPT, steps=2))[1].guided
+    assert dtype_for(str(tmp_path / "sd3"), None, torch.device("cuda")) == "bf16"
+    assert dtype_for("builtin", None, torch.device("cuda")) == "fp16"
+    with pytest.raises(BentwoodError, match="its own scheduler"):
+        load_pipeline(tmp_path / "sd3", scheduler="euler")
+
+
+def test_errors():
+    with pytest.raises(BentwoodError, match="multiple of 4"):
+        sampling(flux(), {"height": 30})
+    with pytest.raises(BentwoodError, match="default preset"):
+        guide(sd3(), preset="paper")
+    assert "not applied" in shoot(flux(), Shot(PROMPT, 0, "a pear", 32, 32, 1))[1].notes[0]
+
+
+def test_an_unknown_family_lists_the_known_ones():
+    pipe = pixart()
+    pipe.transformer = diffusers.DiTTransformer2DModel(2, 8, num_layers=1)
+    with pytest.raises(BentwoodError, match=r"1\.x, 2\.x and XL.*Diffusion 3.*FLUX.*PixArt.*Sana"):
+        guide(pipe)

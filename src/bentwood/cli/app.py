@@ -12,9 +12,10 @@ from bentwood.cli.bend import bend
 from bentwood.cli.detector import detector
 from bentwood.cli.evaluate import evaluate, study
 from bentwood.cli.generate import generate
-from bentwood.cli.quiet import quiet_libraries
+from bentwood.cli.studio import studio
 from bentwood.core.errors import BentwoodError
 from bentwood.core.messages import progress_bar, say
+from bentwood.core.quiet import quiet_libraries
 from bentwood.prompts import markup, parser
 
 app = typer.Typer(
@@ -55,6 +56,7 @@ def parse(
         say("No objects found.")
 
 
+app.command()(studio)
 app.command()(generate)
 app.command("eval")(evaluate)
 app.command()(study)

@@ -16,12 +16,12 @@ from bentwood.cli.bend_options import (
     GeneratorName,
     PipelineName,
     channel_numbers,
-    open_model,
     operation,
 )
 from bentwood.cli.bend_train import train
-from bentwood.cli.options import Device, Folder
+from bentwood.cli.options import Device, Folder, Scale, Size, Steps, sampling
 from bentwood.core.errors import InputError
+from bentwood.workflows.opening import open_model
 
 bend = Typer(help="Train and play bends.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -44,15 +44,16 @@ def layers(
         raise InputError("--seed and --out go with --draw, and --json without; drop one.")
     opened = open_model(generator, factory, model, device)
     from bentwood.bending.layers import find_layer, list_layers
-    from bentwood.bending.parts import DECODER, DENOISER
+    from bentwood.bending.parts import DECODER
     from bentwood.bending.pipelines import as_generator
-    from bentwood.workflows.render import draw_maps
+    from bentwood.models.calling import denoiser_name
+    from bentwood.workflows.feature_maps import draw_maps
 
     if draw:
         for name in draw:
             print(draw_maps(as_generator(opened, name), name, seed or 0, out or Path("out")))
         return
-    parts = (DECODER, DENOISER) if model else (None,)
+    parts = (DECODER, denoiser_name(opened)) if model else (None,)
     networks = [as_generator(opened, part, num_inference_steps=1) for part in parts]
     usual = [find_layer(network, None) for network in networks]
     found = [layer for network in networks for layer in list_layers(network)]
@@ -97,6 +98,9 @@ def render(
     mask: Annotated[Path | None, Option(help="Bend only where this picture is white.")] = None,
     singles: Annotated[bool, Option("--singles", help="Also write each picture alone.")] = False,
     save: Annotated[Path | None, Option(help="Also save all this as one new bend file.")] = None,
+    size: Size = None,
+    steps: Steps = None,
+    scale: Scale = None,
     force: Force = False,
     device: Device = None,
 ) -> None:
@@ -109,10 +113,14 @@ def render(
         raise InputError(f"{save} exists; give --save a new name.")
     if photo and (op or singles or save):
         raise InputError("--photo takes bend files alone; drop --op, --singles and --save.")
+    if photo and (size or steps or scale is not None):
+        raise InputError("A photograph is not sampled; drop --size, --steps and --scale.")
+    drawing = sampling(size, steps, scale)
     operations = [operation(text) for text in op or ()]
     numbers = None if channels is None else channel_numbers(channels)
     from bentwood.bending.files import load_bend
     from bentwood.bending.operations import hand_bend
+    from bentwood.bending.parts import is_pipeline
     from bentwood.bending.pipelines import as_generator
     from bentwood.workflows.render import render, render_photo
 
@@ -124,13 +132,15 @@ def render(
         whole = reduce(operator.add, chain).adjusted(strength, numbers)
         print(render_photo(opened, whole, photo, mask, out, {"bends": bends, "strength": strength}))
         return
-    network = as_generator(opened, chain[0].stages[0].layer.name if chain else layer)
+    if drawing and not is_pipeline(opened):
+        raise InputError("--size, --steps and --scale go with a diffusion model; drop them.")
+    network = as_generator(opened, chain[0].stages[0].layer.name if chain else layer, **drawing)
     chain += [hand_bend(network, name, *amounts, layer=layer) for name, amounts in operations]
     whole = reduce(operator.add, chain).adjusted(1, numbers, mask)
     dial = [strength * row / (sweep - 1) for row in range(sweep)] if sweep > 1 else [strength]
     title = " ".join([*(Path(name).stem for name in bends or ()), *(op or ())])
     options = {"bends": bends, "op": op, "layer": layer, "channels": channels, "force": force}
-    options["mask"] = str(mask) if mask else None
+    options |= {"mask": str(mask) if mask else None, **drawing}
     seeds = range(seed, seed + count)
     for file in render(network, whole, seeds, dial, out, title, options, singles):
         print(file, flush=True)

@@ -12,9 +12,9 @@ from bentwood.cli.bend_options import (
     GeneratorName,
     PipelineName,
     number_pair,
-    open_model,
 )
 from bentwood.core.errors import InputError
+from bentwood.workflows.opening import open_model
 
 
 def animate(

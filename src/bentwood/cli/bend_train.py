@@ -10,11 +10,11 @@ from bentwood.cli.bend_options import (
     GeneratorName,
     PipelineName,
     number_pair,
-    open_model,
     weighted,
 )
 from bentwood.cli.options import Device, Scale, Size, Steps, sampling
 from bentwood.core.errors import InputError
+from bentwood.workflows.opening import open_model
 
 
 def train(
@@ -42,7 +42,7 @@ def train(
     out: Annotated[Path, Option(help="A .safetensors file, or a folder.")] = Path("out"),
     layer: Annotated[
         str | None,
-        Option(help="The layer to bend; see `bend layers`. 'unet' is a model's denoiser."),
+        Option(help="The layer to bend; see `bend layers`. 'unet' or 'transformer' is a denoiser."),
     ] = None,
     preset: Annotated[str, Option(help="default or paper; it sets the options below.")] = "default",
     critic: Annotated[str | None, Option(help="A CLIP or SigLIP hub name or folder.")] = None,

@@ -98,15 +98,8 @@ def generate(
         run.on_step = lambda share: progress.update(task, completed=done + share)
         for done, result in enumerate(run, 1):  # noqa: B007
             print(*result.files, sep="\n", flush=True)
-            if (report := result.report) is None:
-                kept += 1
-                continue
-            idle = (
-                []
-                if report.guided or bend
-                else [f"Left {report.prompt!r} as it was. {report.reason}"]
-            )
-            for note in (*report.notes, *idle):
+            kept += result.report is None
+            for note in result.notes:
                 if note not in said:
                     say(note)
                     said.add(note)

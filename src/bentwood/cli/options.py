@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from bentwood.cli.quiet import quiet_libraries
 from bentwood.core.errors import InputError
+from bentwood.core.quiet import quiet_libraries
 from bentwood.models.schedulers import SCHEDULERS
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from bentwood.attention.denoiser import denoiser_of
 from bentwood.bending.bend import Bend
 from bentwood.bending.files import checksum
 from bentwood.bending.parts import DECODER, is_pipeline
@@ -67,7 +68,7 @@ def _generator_scene(generator: Generator, seed: int, count: int) -> Scene:
 def _pipeline_scene(pipe: Any, prompt: str, seed: int, count: int, options: Any) -> Scene:
     options = sampling(pipe, options)
     sides = (options[side] // pipe.vae_scale_factor for side in ("height", "width"))
-    shape = 1, pipe.unet.config.in_channels, *sides
+    denoiser, shape = denoiser_of(pipe), (1, pipe.vae.config.latent_channels, *sides)
     keys = torch.cat(
         [
             torch.randn(shape, generator=torch.Generator().manual_seed(seed + key))
@@ -77,9 +78,11 @@ def _pipeline_scene(pipe: Any, prompt: str, seed: int, count: int, options: Any)
 
     @lru_cache(1)
     def denoised(place: float, _: Bend | None) -> Tensor:
-        noise = (keys if count == 1 else on_loop(keys, 0, place)).to(pipe.unet.dtype)
+        noise = denoiser.packed(keys if count == 1 else on_loop(keys, 0, place))
+        noise = noise.to(denoiser.module.dtype)
         steady = torch.Generator().manual_seed(seed)  # for schedulers that add noise
-        return pipe(prompt, latents=noise, generator=steady, output_type="latent", **options).images
+        output = pipe(prompt, latents=noise, generator=steady, output_type="latent", **options)
+        return denoiser.unpacked(output.images, shape[-1])
 
     @torch.no_grad()
     def scene(place: float, bend: Bend) -> Image.Image:
@@ -124,12 +127,14 @@ def animate(
     seed: int = 0,
     prompt: str | None = None,
     photo: str | Path | Image.Image | None = None,
+    on_frame: Callable[[float], Any] = float,
     **options: Any,
 ) -> Path:
     """Write a GIF or an MP4 of a generator, or of a pipeline with a `prompt` or a `photo`.
 
     Several bends morph into each other. A pair of strengths is a ramp, which `sound` drives if it
     is given. `loop` moves through the latents; it is the default when nothing else moves.
+    `on_frame` gets the share that is done.
     """
     out, bends = Path(out).expanduser(), [bends] if isinstance(bends, Bend) else list(bends)
     track = Path(sound).expanduser() if sound else None
@@ -171,7 +176,7 @@ def animate(
         raise InputError("Give a generator alone, or a pipeline with either a prompt or a photo.")
 
     def frame(number: int) -> Image.Image:
-        place = number / len(dial)
+        on_frame(place := number / len(dial))
         return scene(place if loop else 0, morphed(bends, place).adjusted(float(dial[number])))
 
     settings = {"bends": list(map(checksum, bends)), "strength": [low, high], "loop": loop}

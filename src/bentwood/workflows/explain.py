@@ -1,9 +1,14 @@
-"""Draw what guidance saw: each noun's map, box and mask over the steps."""
+"""Draw regions: each noun's map, box and mask over the steps, or a user's own boxes."""
+
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
+from bentwood.core.pictures import open_picture
+from bentwood.detection.boxes import Box
 from bentwood.guidance.report import Report, Sighting
 from bentwood.workflows.sheets import sheet
 
@@ -45,3 +50,19 @@ def explain(report: Report, picture: Image.Image) -> Image.Image:
     ]
     titles = [f"noise {seen.noise:.0f}" for seen in shown] + ["picture"]
     return sheet(rows, titles, [obj.text for obj in report.objects])
+
+
+def with_boxes(
+    picture: Path | tuple[int, int], boxes: Mapping[str, Box], dot: tuple[float, float] | None
+) -> Image.Image:
+    """A picture, or a blank of that shape, with named boxes and the first corner of another."""
+    behind = open_picture(picture) if isinstance(picture, Path) else Image.new("L", picture, 128)
+    page = ImageOps.contain(behind.convert("RGB"), (3 * SIDE, 3 * SIDE), Image.Resampling.LANCZOS)
+    pen = ImageDraw.Draw(page)
+    for name, box in boxes.items():
+        left, top, right, bottom = (np.reshape(box, (2, 2)) * page.size).ravel().tolist()
+        pen.rectangle((left, top, right, bottom), outline=BOX, width=3)
+        pen.text((left + 7, top + 4), name, MASK, font_size=22, stroke_width=2, stroke_fill="black")
+    if dot:
+        pen.circle((dot[0] * page.width, dot[1] * page.height), 6, BOX)
+    return page

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from bentwood.core.devices import choose_device, choose_dtype
+from bentwood.core.devices import choose_device
 from bentwood.core.errors import InputError
 from bentwood.core.files import save_picture
 from bentwood.core.runs import is_done, own_share, result_name
 from bentwood.guidance.report import Report
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
+from bentwood.models.pipelines import dtype_for
 from bentwood.prompts.files import Entry
 from bentwood.workflows.explain import explain
 from bentwood.workflows.sheets import enlarged, sheet
@@ -27,6 +27,7 @@ MAX_PICTURES = 1_000_000
 class Result:
     files: list[Path]
     report: Report | None  # None when the files were already there
+    notes: Sequence[str] = ()  # for the user
 
 
 def shots_for(base: Shot, entries: Sequence[Entry], count: int = 1) -> list[Shot]:
@@ -62,26 +63,23 @@ class Generation:
     explain: bool = False
     device: str | None = None
     offload: bool = False
-    on_step: Callable[[float], None] | None = None  # gets the share of one picture that is done
+    on_step: Callable[[float], Any] = float  # gets the share of one picture that is done
+    pipe: Any = None  # the shots' model; else it is loaded when a picture is missing
 
     def __post_init__(self) -> None:
         first = self.shots[0]
         for shot in self.shots if first.boxes or first.objects or first.bends else [first]:
             shot.check_objects()
-        dtype = choose_dtype(self.shots[0].dtype, choose_device(self.device))
+        dtype = dtype_for(first.model, first.dtype, choose_device(self.device))
         self.shots = [replace(shot, dtype=dtype) for shot in own_share(self.shots)]
-        self._pipeline = cache(lambda: self.shots[0].pipeline(self.device, self.offload))
 
     def __iter__(self) -> Iterator[Result]:
         return map(self._make, self.shots)
 
     def _shoot(self, shot: Shot, done: int) -> tuple[Image.Image, Report]:
-        def on_step(pipe: Any, index: int, _: Any, tensors: dict[str, Any]) -> dict[str, Any]:
-            if self.on_step:
-                self.on_step((done + (index + 1) / pipe.num_timesteps) / (1 + self.compare))
-            return tensors
-
-        return shoot(self._pipeline(), shot, callback_on_step_end=on_step)
+        parts = 1 + self.compare
+        self.pipe = self.pipe or shot.pipeline(self.device, self.offload)
+        return shoot(self.pipe, shot, lambda share: self.on_step((done + share) / parts))
 
     def _make(self, shot: Shot) -> Result:
         stem = result_name(shot.prompt, shot.settings)
@@ -109,6 +107,7 @@ class Generation:
         for kind in missing:
             picture, source = pictures[kind]
             save_picture(picture, files[kind], source.settings)
-        if shot.model == BUILTIN:
-            report.notes.extend(_unknown_things(report))
-        return Result(list(files.values()), report)
+        notes = [*report.notes, *(_unknown_things(report) if shot.model == BUILTIN else ())]
+        if not (report.guided or shot.bends or shot.whole_bends):
+            notes.append(f"Left {report.prompt!r} as it was. {report.reason}")
+        return Result(list(files.values()), report, notes)

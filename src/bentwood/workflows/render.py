@@ -1,33 +1,30 @@
-"""Pictures of bends and of layers."""
+"""Pictures of bends."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
 from bentwood.bending.bend import Bend
 from bentwood.bending.files import checksum
-from bentwood.bending.layers import feature_maps, find_layer
 from bentwood.core.errors import InputError
 from bentwood.core.files import save_picture
 from bentwood.core.runs import is_done, result_name
-from bentwood.models.generator import Generator, to_images
-from bentwood.models.origin import Origin
+from bentwood.models.generator import Generator
 from bentwood.workflows.photographs import bend_picture
 from bentwood.workflows.sheets import fitted, grid, sheet
 
 MOST_PICTURES = 1024
-MOST_MAPS = 4096
 LARGEST_CELL = 256
 
 
 def _bent(
-    generator: Generator, bend: Bend, seeds: Sequence[int], strength: float
+    generator: Generator, bend: Bend | None, seeds: Sequence[int], strength: float
 ) -> Iterator[Image.Image]:
-    with bend.attach(generator, strength):
+    with bend.attach(generator, strength) if bend else nullcontext():
         for seed in seeds:
             yield generator.images([seed])[0]
 
@@ -46,7 +43,7 @@ def _page(
 
 
 def strength_sheet(
-    generator: Generator, bend: Bend, seeds: Sequence[int], strengths: Sequence[float]
+    generator: Generator, bend: Bend | None, seeds: Sequence[int], strengths: Sequence[float]
 ) -> Image.Image:
     """A row for each strength, and a column for each seed."""
     rows = [list(map(_cell, _bent(generator, bend, seeds, each))) for each in strengths]
@@ -93,21 +90,4 @@ def render_photo(
     pixels = hashlib.sha256(picture.tobytes()).hexdigest()
     is_done(file := out / f"{result_name(photo.stem, made | {'pixels': pixels})}.png")
     save_picture(picture, file, made)
-    return file
-
-
-def draw_maps(generator: Generator, layer: str, seed: int, out: Path) -> Path:
-    """Write a sheet of the layer's channels, each from its least value, black, to its greatest."""
-    if (count := find_layer(generator, layer).shape[0]) > MOST_MAPS:
-        raise InputError(f"{layer} has {count} channels; draw a layer of up to {MOST_MAPS}.")
-    maps = feature_maps(generator, layer, seed)[:, None]
-    spread = () if maps.shape[2:] == (1, 1) else (2, 3)
-    maps = maps - maps.amin(spread, keepdim=True)
-    maps = maps / maps.amax(spread, keepdim=True).clamp(min=torch.finfo().tiny)
-    cells = [fitted(to_images(one.expand(1, 3, -1, -1))[0], 64) for one in maps]
-    origin = Origin.of(generator)
-    settings = {"generator": origin.name, "layer": layer, "seed": seed}
-    file = out / f"{result_name(f'maps {layer}', settings | {'weights': origin.weights})}.png"
-    is_done(file)
-    save_picture(grid(cells, [str(i) for i in range(count)], 16), file, settings)
     return file

@@ -1,0 +1,42 @@
+"""The command that remakes a result."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from bentwood.workflows.shot import Shot
+
+
+def command(name: str, arguments: Sequence[object], **options: Any) -> str:
+    """Options that are None are left out, a list repeats its option, and True is a bare flag."""
+    flags = [
+        f"--{key.replace('_', '-')}" + ("" if value is True else f"={shlex.quote(str(value))}")
+        for key, values in options.items()
+        for value in (values if isinstance(values, list) else [values])
+        if value is not None
+    ]
+    words = [shlex.quote(str(argument)) for argument in arguments]
+    if any(str(argument).startswith("-") for argument in arguments):
+        return " ".join(["bentwood", name, *flags, "--", *words])
+    return " ".join(["bentwood", name, *words, *flags])
+
+
+def sampling_flags(shot: Shot, steps: str = "steps") -> dict[str, Any]:
+    size = f"{shot.width}x{shot.height}" if shot.width else None
+    return {"size": size, steps: shot.steps, "scale": shot.scale}
+
+
+def generate_command(shot: Shot, *flags: str) -> str:
+    names = ("model", "seed", "negative", "scheduler", "dtype", "strength", "detector")
+    return command(
+        "generate",
+        [shot.prompt],
+        **{name: asdict(shot)[name] for name in names},
+        **sampling_flags(shot),
+        lora=list(shot.loras),
+        object=list(shot.objects or ()),
+        box=[f"{key}={','.join(map(str, box))}" for key, box in shot.boxes.items()],
+        bend=[f"{key}={file}" for key, file in shot.bends.items()],
+        **dict.fromkeys(flags, True),
+    )

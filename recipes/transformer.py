@@ -1,11 +1,8 @@
 """Train a small Stable Diffusion 3 pipeline on the drawn scenes, by flow matching.
 
-python -m recipes.transformer fine    # a token for each latent pixel
-python -m recipes.transformer deep    # more blocks, on patches of two pixels a side
+python -m recipes.transformer
 """
 
-import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +24,8 @@ from recipes.text import frozen_encoder, frozen_t5, small_t5_tokenizer, small_to
 from recipes.text_to_image import BATCH, encoded_scenes, save_in_half
 from recipes.training import WEIGHTS, train
 
+FOLDER = Path("tests/transformer_model")
+PATCH, BLOCKS, HEADS, STEPS = 2, 9, 4, 12_000
 TOKENS = 20  # of each tokenizer; call the pipeline with this `max_sequence_length`
 CLIP_WIDTH = HEAD_WIDTH = 32
 LEAK = 0.8
@@ -35,33 +34,17 @@ LEAK = 0.8
 KNOWING = 2.0
 
 
-@dataclass(frozen=True)
-class Recipe:
-    folder: Path
-    seed: int
-    patch: int
-    blocks: int
-    heads: int
-    steps: int
-
-
-RECIPES = {
-    "fine": Recipe(Path("tests/transformer_model"), 3, 1, 6, 3, 14000),
-    "deep": Recipe(Path("build/deep_transformer"), 4, 2, 9, 4, 20000),
-}
-
-
 @torch.no_grad()
-def untrained_transformer(recipe: Recipe) -> SD3Transformer2DModel:
-    side, width = scenes.SIZE // 4, recipe.heads * HEAD_WIDTH
-    most = 2 * side // recipe.patch
+def untrained_transformer() -> SD3Transformer2DModel:
+    side, width = scenes.SIZE // 4, HEADS * HEAD_WIDTH
+    most = 2 * side // PATCH
     transformer = SD3Transformer2DModel(
         sample_size=side,
-        patch_size=recipe.patch,
+        patch_size=PATCH,
         in_channels=CHANNELS,
         out_channels=CHANNELS,
-        num_layers=recipe.blocks,
-        num_attention_heads=recipe.heads,
+        num_layers=BLOCKS,
+        num_attention_heads=HEADS,
         attention_head_dim=HEAD_WIDTH,
         joint_attention_dim=2 * CLIP_WIDTH,
         pooled_projection_dim=2 * CLIP_WIDTH,
@@ -69,7 +52,7 @@ def untrained_transformer(recipe: Recipe) -> SD3Transformer2DModel:
         pos_embed_max_size=most,
     )
     # Few of the stock sines change within so small a picture, so these are drawn to suit it.
-    places = torch.cartesian_prod(*[torch.arange(float(most))] * 2) * recipe.patch
+    places = torch.cartesian_prod(*[torch.arange(float(most))] * 2) * PATCH
     angles = places @ (torch.randn(2, width // 2) * torch.logspace(-1, 0, width // 2))
     transformer.pos_embed.pos_embed.copy_(torch.cat([angles.sin(), angles.cos()], 1))
     transformer.pos_embed.proj.weight.mul_(2)
@@ -79,9 +62,9 @@ def untrained_transformer(recipe: Recipe) -> SD3Transformer2DModel:
     return transformer
 
 
-def untrained_pipeline(recipe: Recipe) -> StableDiffusion3Pipeline:
+def untrained_pipeline() -> StableDiffusion3Pipeline:
     vae = AutoencoderTiny.from_pretrained(WEIGHTS / "scenes/vae")
-    torch.manual_seed(recipe.seed)
+    torch.manual_seed(4)
     clip, t5 = small_tokenizer(TOKENS), small_t5_tokenizer(TOKENS)
     first, second = (
         frozen_encoder(clip, CLIP_WIDTH, 2, LEAK, CLIPTextModelWithProjection) for _ in range(2)
@@ -89,7 +72,7 @@ def untrained_pipeline(recipe: Recipe) -> StableDiffusion3Pipeline:
     third = frozen_t5(t5, 2 * CLIP_WIDTH, LEAK)
     scheduler = FlowMatchEulerDiscreteScheduler(shift=3.0)
     return StableDiffusion3Pipeline(
-        untrained_transformer(recipe), scheduler, vae, first, clip, second, clip, third, t5
+        untrained_transformer(), scheduler, vae, first, clip, second, clip, third, t5
     )
 
 
@@ -106,13 +89,12 @@ def parts_of(layouts: Tensor) -> Tensor:
     return parts.where(distance < 0.65, 0)
 
 
-def main(name: str) -> None:
-    recipe = RECIPES[name]
-    pipe = untrained_pipeline(recipe)
+def main() -> None:
+    pipe = untrained_pipeline()
     latents, captions, layouts = encoded_scenes(pipe.vae)
     blocks, middle = pipe.transformer.transformer_blocks, []
-    outputs = parts_of(layouts[:1]).shape[1] * recipe.patch**2
-    width = recipe.heads * HEAD_WIDTH
+    outputs = parts_of(layouts[:1]).shape[1] * PATCH**2
+    width = HEADS * HEAD_WIDTH
     head = nn.Sequential(
         nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, outputs)
     )
@@ -135,15 +117,15 @@ def main(name: str) -> None:
         # On a CPU, explicit attention trains faster than the fused kernel.
         with sdpa_kernel(SDPBackend.MATH):
             flow = pipe.transformer(clean.lerp(noise, sigma), text, pooled, 1000 * sigma.flatten())
-        parts = F.pixel_unshuffle(parts_of(layouts[rows]), recipe.patch).flatten(2).mT
+        parts = F.pixel_unshuffle(parts_of(layouts[rows]), PATCH).flatten(2).mT
         knowing = F.mse_loss(head(middle.pop()).float(), parts)
         return F.mse_loss(flow.sample.float(), noise - clean) + KNOWING * knowing
 
     torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # despite its name, on a CPU too
     both = nn.ModuleList([pipe.transformer, head])
-    train(f"transformer-{name}", both, loss_at, steps=recipe.steps, rate=2.5e-3)
-    save_in_half(pipe, recipe.folder)
+    train("transformer-deep", both, loss_at, steps=STEPS, rate=2.5e-3)
+    save_in_half(pipe, FOLDER)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from bentwood.core.files import picture_settings
-from bentwood.workflows.shot import Shot, shoot
+from bentwood.workflows.shooting import shoot
+from bentwood.workflows.shot import Shot
 from tests.launching import ONE, launch
 from tests.tiny import PROMPT
 

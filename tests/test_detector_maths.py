@@ -12,6 +12,7 @@ from pycocotools import mask
 
 from bentwood.attention.maps import Maps
 from bentwood.attention.noise import noise_levels, noised
+from bentwood.attention.tap import Attention
 from bentwood.detection.coco import Scene
 from bentwood.detection.examples import example
 from bentwood.detection.losses import dense_loss, overlaps, yolo_loss
@@ -53,7 +54,8 @@ def test_the_network_takes_any_grid_and_any_scale(grid):
 def test_the_papers_map_is_the_mean_logit_of_the_nouns_tokens():
     logits = torch.randn(1, 3, 6, 5, generator=torch.Generator().manual_seed(0))
     maps = Maps(torch.tensor([[[0.0, 1, 1, 0, 0]]]), (2, 3), ["a"], "logits")
-    maps.add("a", logits, (2, 3))
+    keys = torch.eye(5).expand(1, 3, 5, 5)
+    maps.add("a", Attention(logits, keys, keys, None, 1, None), torch.arange(1), (2, 3))
     torch.testing.assert_close(maps.result().flatten(), logits[0, ..., 1:3].mean((0, 2)))
 
 

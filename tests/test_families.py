@@ -12,7 +12,8 @@ from bentwood import BentwoodError, Settings, animate, bend_picture, guide, hand
 from bentwood.bending.pipelines import pipeline_generator
 from bentwood.models.calling import denoiser_name
 from bentwood.models.latents import decode, encode
-from bentwood.workflows.shot import Shot, shoot
+from bentwood.workflows.shooting import shoot
+from bentwood.workflows.shot import Shot
 from tests import tiny
 from tests.probes import count_transfers
 from tests.test_pipelines import PHOTO

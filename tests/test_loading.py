@@ -13,7 +13,8 @@ from transformers import CLIPConfig, CLIPImageProcessorPil
 
 from bentwood import BentwoodError, load_pipeline
 from bentwood.core.files import load_weights
-from bentwood.workflows.shot import Shot, shoot
+from bentwood.workflows.shooting import shoot
+from bentwood.workflows.shot import Shot
 from tests import tiny
 from tests.tiny import PROMPT, run
 

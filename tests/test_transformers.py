@@ -18,7 +18,8 @@ from bentwood.detection.probe import Probe
 from bentwood.detection.trained import Reading
 from bentwood.models.calling import sampling
 from bentwood.models.pipelines import dtype_for
-from bentwood.workflows.shot import Shot, shoot
+from bentwood.workflows.shooting import shoot
+from bentwood.workflows.shot import Shot
 from tests import tiny
 from tests.test_families import BOXES, run
 from tests.test_pipelines import INPAINT, PHOTO
@@ -94,7 +95,7 @@ def test_no_matrix_of_all_pairs_is_built():
     with guide(pipe := flux(), boxes={"cat": BOXES["cat"]}), Shapes():
         run(pipe)
     pixels, tokens = 8 * 12, 24
-    assert (pixels, tokens) in shapes  # the watcher does see guidance's own tensors
+    assert (pixels, 5) in shapes  # the watcher does see guidance's own tensors
     assert not shapes & set(product((pixels, pixels + tokens), repeat=2))
 
 

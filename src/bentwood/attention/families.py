@@ -13,7 +13,7 @@ from bentwood.prompts.tokens import Stretch
 # and `up_blocks.0` of SDXL.
 TELLING_SIDE = 16
 MOST_READ = 8  # SDXL has 30 blocks there, and the first ones tell the most
-READ_DEPTHS = (0.3, 0.7)  # the part of a transformer's blocks in which objects show best
+READ_DEPTHS = (0.2, 0.8)  # the part of a transformer's blocks in which objects show best
 
 Grid = tuple[int, int]
 Arguments = Mapping[str, Any]
@@ -64,12 +64,11 @@ def transformer_blocks(transformer: nn.Module) -> dict[str, nn.Module]:
 
 
 def _block_layers(transformer: Any) -> dict[str, Layer]:
-    """Each block's joint or cross-attention. Those that are read spread over `READ_DEPTHS`."""
-    blocks, (low, high) = transformer_blocks(transformer), READ_DEPTHS
-    depths = (low + (high - low) * (i + 0.5) / MOST_READ for i in range(MOST_READ))
-    read = {int(depth * len(blocks)) for depth in depths}
+    """Each block's joint or cross-attention."""
+    blocks = transformer_blocks(transformer)
+    first, last = (depth * len(blocks) for depth in READ_DEPTHS)
     return {
-        f"{name}.{kind}": Layer(getattr(block, kind), 0, index in read)
+        f"{name}.{kind}": Layer(getattr(block, kind), 0, int(first) <= index < last)
         for index, (name, block) in enumerate(blocks.items())
         for kind in ["attn" if hasattr(block, "attn") else "attn2"]
     }

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bentwood.attention.families import Grid
+from bentwood.attention.tap import Attention
 
 Kind = Literal["shares", "logits"]
 
@@ -49,16 +50,29 @@ class Maps:
         self.layers = layers
         self._maps: dict[str, Tensor] = {}
 
-    def add(self, layer: str, logits: Tensor, grid: Grid) -> None:
-        """Take one layer's (images, heads, pixels, tokens)."""
+    def _joint_shares(self, attention: Attention, rows: Tensor, grid: Grid) -> Tensor:
+        """The kernel adds them up, from values that mark the tokens. It skips surplus pixels."""
+        stride = max(1, grid[0] // self._grid[0])
+        places = torch.arange(attention.query.shape[2], device=rows.device)[attention.pixels]
+        places = places.view(grid)[stride // 2 :: stride, stride // 2 :: stride]
+        marks = attention.key.new_zeros(len(rows), 1, attention.key.shape[2], self._tokens.shape[1])
+        marks[:, 0, attention.text] = self._tokens.mT.to(marks)
+        shares = attention.weigh(rows, places.flatten(), marks)
+        return shares.float().mean(1).mT.unflatten(-1, places.shape)
+
+    def add(self, layer: str, attention: Attention, rows: Tensor, grid: Grid) -> None:
+        """Take one layer's attention, in the rows of the images."""
         if layer not in self.layers:
             return
-        tokens = self._tokens.to(logits.device)
-        if self._kind == "shares":
-            maps = tokens @ logits.softmax(-1).mean(1).mT
+        tokens = self._tokens.to(rows.device)
+        if self._kind == "logits":
+            maps = F.normalize(tokens, p=1, dim=-1) @ attention.logits(rows).mean(1).mT
+        elif attention.joint:
+            maps = self._joint_shares(attention, rows, grid)
         else:
-            maps = F.normalize(tokens, p=1, dim=-1) @ logits.mean(1).mT
-        self._maps[layer] = resample(maps.unflatten(-1, grid), self._grid)
+            maps = tokens @ attention.logits(rows).softmax(-1).mean(1).mT
+        maps = maps if maps.ndim == 4 else maps.unflatten(-1, grid)
+        self._maps[layer] = resample(maps, self._grid)
 
     def result(self) -> Tensor:
         """(images, objects, layers, height, width), in one transfer from the device."""

@@ -5,7 +5,7 @@ The module keeps its own processor, so LoRA, IP-Adapter and fused projections wo
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,10 @@ class Attention:
     pixels: slice = field(default_factory=lambda: slice(None))  # among the queries
     text: slice = field(default_factory=lambda: slice(None))  # among the keys
 
+    @property
+    def joint(self) -> bool:
+        return self.text != slice(None)
+
     def split(self, projected: Tensor) -> Tensor:
         """Other keys (rows, tokens, channels), divided among this call's heads."""
         return projected.unflatten(-1, (self.key.shape[1], -1)).transpose(1, 2)
@@ -55,6 +59,16 @@ class Attention:
         """The stock output of some rows."""
         parts = self.query[rows], self.key[rows], self.value[rows]
         return F.scaled_dot_product_attention(*parts, self._bias(rows), scale=self.scale)
+
+    def weigh(self, rows: Tensor, queries: Tensor, values: Tensor) -> Tensor:
+        """Some rows' output at some queries, for other values."""
+        bias = self._bias(slice(None))
+        bias = bias if bias is None or bias.shape[2] == 1 else bias[:, :, queries]
+        few, nothing = (
+            replace(self, query=self.query[:, :, queries], bias=bias),
+            values[..., :1, :0],
+        )
+        return few.widened(rows, nothing, nothing, values)[1]
 
     def widened(
         self, rows: Tensor, left: Tensor, right: Tensor, more: Tensor

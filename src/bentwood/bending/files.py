@@ -1,4 +1,4 @@
-"""The bend file. `docs/bending.md` gives its format."""
+"""The bend file. `docs/formats.md` gives its format."""
 
 import json
 from collections.abc import Mapping

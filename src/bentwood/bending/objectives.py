@@ -15,6 +15,7 @@ from bentwood.core.errors import InputError
 from bentwood.core.files import digest
 from bentwood.core.pictures import read_picture
 from bentwood.models.critics import Critic
+from bentwood.prompts.parser import check_length
 
 Function = Callable[[Tensor], Tensor]
 Prompt = str | Path | Image.Image | Function
@@ -66,6 +67,8 @@ def _targets(prompts: Any, usual: float) -> Iterator[Target]:
             what = read_picture(what, behind="white")
         elif not (callable(what) or (isinstance(what, str) and what.strip())):
             raise InputError(f"{what!r:.40} is not a prompt; give a text, a picture or a function.")
+        if isinstance(what, str):
+            check_length(what)
         if weight == 0 or not math.isfinite(weight):
             raise InputError(f"A prompt has the weight {weight}; give another, or drop the prompt.")
         yield Target(what, float(weight))

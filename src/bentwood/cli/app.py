@@ -1,7 +1,9 @@
 """The `bentwood` command. Each subcommand imports torch only once it needs it."""
 
 import json
+import os
 import sys
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,10 +14,10 @@ from bentwood.cli.bend import bend
 from bentwood.cli.detector import detector
 from bentwood.cli.evaluate import evaluate, study
 from bentwood.cli.generate import generate
+from bentwood.cli.startup import prepare_process
 from bentwood.cli.studio import studio
 from bentwood.core.errors import BentwoodError
 from bentwood.core.messages import progress_bar, say
-from bentwood.core.quiet import quiet_libraries
 from bentwood.prompts import markup, parser
 
 app = typer.Typer(
@@ -30,7 +32,8 @@ app = typer.Typer(
 @app.command()
 def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("out")) -> None:
     """Show guidance and bending on the built-in models, offline."""
-    quiet_libraries()
+    # As torch is imported, it makes a folder for compiled code, unless it is given one that exists.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
     from bentwood.workflows.demo import bending_demo, guidance_demo, object_demo
 
     with progress_bar() as progress:
@@ -40,7 +43,7 @@ def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Pa
 
 @app.command()
 def parse(
-    prompt: str,
+    prompt: Annotated[str, typer.Argument(help="A prompt, in English.", show_default=False)],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with ranges.")] = False,
 ) -> None:
     """List the objects that guidance would keep apart in PROMPT."""
@@ -66,6 +69,7 @@ app.add_typer(detector, name="detector")
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    prepare_process()
     try:
         app(prog_name="bentwood")
     except BentwoodError as error:

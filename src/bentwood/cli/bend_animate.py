@@ -28,7 +28,7 @@ def animate(
     strength: Annotated[float | None, Option(help="0 is unbent and 1 is as trained.")] = None,
     ramp: Annotated[str | None, Option(help="The first and last strength, such as 0:1.")] = None,
     audio: Annotated[Path | None, Option(help="A sound whose loudness sets the strength.")] = None,
-    seed: int = 0,
+    seed: Annotated[int, Option(help="The seed of the first frame.")] = 0,
     generator: GeneratorName = None,
     factory: Factory = None,
     model: PipelineName = None,

@@ -13,6 +13,7 @@ GeneratorName = Annotated[
 PipelineName = Annotated[
     str | None, Option(help="A diffusion model's hub name, folder or file, or 'builtin'.")
 ]
+CriticName = Annotated[str | None, Option(help="A CLIP or SigLIP hub name or folder.")]
 Force = Annotated[bool, Option("--force", help="Allow a fine-tune of the bend's model.")]
 Factory = Annotated[
     str | None, Option(help="FILE.py:FUNCTION, which returns your own bentwood.Generator.")

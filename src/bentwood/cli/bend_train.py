@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from bentwood.cli.bend_options import (
+    CriticName,
     Factory,
     GeneratorName,
     PipelineName,
@@ -14,6 +15,7 @@ from bentwood.cli.bend_options import (
 )
 from bentwood.cli.options import Device, Scale, Size, Steps, sampling
 from bentwood.core.errors import InputError
+from bentwood.prompts.parser import check_length
 from bentwood.workflows.opening import open_model
 
 
@@ -45,7 +47,7 @@ def train(
         Option(help="The layer to bend; see `bend layers`. 'unet' or 'transformer' is a denoiser."),
     ] = None,
     preset: Annotated[str, Option(help="default or paper; it sets the options below.")] = "default",
-    critic: Annotated[str | None, Option(help="A CLIP or SigLIP hub name or folder.")] = None,
+    critic: CriticName = None,
     steps: Annotated[int | None, Option(help="Training steps.")] = None,
     batch: Annotated[int | None, Option(help="Pictures a step.")] = None,
     rate: Annotated[float | None, Option(help="The learning rate.")] = None,
@@ -74,6 +76,8 @@ def train(
         raise InputError("Say what to bend toward: give a PROMPT or --image FILE.")
     if out.suffix.lower() in (".pt", ".pth", ".png", ".ckpt", ".bin"):
         raise InputError(f"--out is {out}; name a .safetensors file or a folder.")
+    for text in (*(prompts or ()), *(negative or ()), *(sample or ())):
+        check_length(text)
     texts = [weighted(text, 1) for text in prompts or ()]
     files = [(Path(name), weight) for name, weight in (weighted(each, 1) for each in image or ())]
     levels = number_pair(noise, "--noise 0:500") if noise else None

@@ -38,7 +38,7 @@ def train(
         int | None, Option(help="How many to compute maps for; by default it follows --steps.")
     ] = None,
     preset: Annotated[str, Option(help="default or paper.")] = "default",
-    seed: int = 0,
+    seed: Annotated[int, Option(help="Of the noise, and of the data's order.")] = 0,
     cache: Annotated[Path | None, Option(help="The maps' folder; beside --out by default.")] = None,
     size: options.Size = None,
     sampling_steps: options.Steps = None,
@@ -93,7 +93,7 @@ def evaluate(
     out: options.Folder = Path("out"),
     count: Annotated[int, Option(help="The most images to measure mAP on.")] = 500,
     runs: Annotated[int, Option(help="The most runs to follow over the steps.")] = 50,
-    seed: int = 0,
+    seed: Annotated[int, Option(help="Of the noise, and of the data's order.")] = 0,
     size: options.Size = None,
     sampling_steps: options.Steps = None,
     scale: options.Scale = None,

@@ -11,6 +11,7 @@ from bentwood.core.errors import InputError
 from bentwood.core.messages import progress_bar, say
 from bentwood.models import DEFAULT_MODEL
 from bentwood.prompts.files import Entry, read_prompts
+from bentwood.workflows.shot import shots_for
 
 
 def _box(text: str) -> tuple[str, tuple[float, float, float, float]]:
@@ -76,8 +77,6 @@ def generate(
     boxes = dict(map(_box, box or ()))
     bends, whole_bends = _bends(bend or [])
     base = options.shot(model, size, steps, scale, scheduler, lora, dtype)
-    from bentwood.workflows.generate import Generation, shots_for
-
     base = replace(
         base,
         seed=seed,
@@ -90,7 +89,10 @@ def generate(
         bends=bends,
         whole_bends=whole_bends,
     )
-    run = Generation(shots_for(base, entries, count), out, compare, explain, device, offload)
+    shots = shots_for(base, entries, count)
+    from bentwood.workflows.generate import Generation
+
+    run = Generation(shots, out, compare, explain, device, offload)
     said: set[str] = set()
     done = kept = 0
     with progress_bar() as progress:

@@ -2,16 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from bentwood.core.errors import InputError
-from bentwood.core.quiet import quiet_libraries
 from bentwood.models.schedulers import SCHEDULERS
-
-if TYPE_CHECKING:
-    from bentwood.workflows.shot import Shot
+from bentwood.workflows.shot import Shot
 
 Model = Annotated[
     str, Option(help="A hub name, a diffusers folder, a checkpoint file, or 'builtin'.")
@@ -22,7 +19,7 @@ Steps = Annotated[int | None, Option(help="Denoising steps.")]
 Scale = Annotated[float | None, Option(help="The classifier-free guidance scale.")]
 Scheduler = Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")]
 Loras = Annotated[list[str] | None, Option(help="FILE or FILE:WEIGHT; may be repeated.")]
-Dtype = Annotated[str | None, Option(help="fp32, fp16 or bf16; fp16 on CUDA.")]
+Dtype = Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on CUDA.")]
 Device = Annotated[str | None, Option(help="cuda, mps or cpu; the first there is.")]
 Offload = Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")]
 DetectorFile = Annotated[
@@ -46,12 +43,9 @@ def shot(
     scheduler: str | None,
     loras: list[str] | None,
     dtype: str | None,
-) -> "Shot":
-    """The model and how to sample from it, checked. This imports torch."""
+) -> Shot:
+    """The model and how to sample from it, checked."""
     width, height = _size(size)
-    quiet_libraries()
-    from bentwood.workflows.shot import Shot
-
     return Shot(
         width=width,
         height=height,
@@ -65,7 +59,5 @@ def shot(
 
 
 def sampling(size: str | None, steps: int | None, scale: float | None) -> dict[str, Any]:
-    """A pipeline's arguments, checked. A GAN has none, and is spared the imports."""
-    if (size, steps, scale) == (None, None, None):
-        return {}
+    """A pipeline's arguments, checked."""
     return shot("", size, steps, scale, None, None, None).sampling

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from bentwood.cli import options
-from bentwood.cli.bend_options import Factory, GeneratorName
+from bentwood.cli.bend_options import CriticName, Factory, GeneratorName
 from bentwood.core.extras import extra
 from bentwood.core.messages import say
 from bentwood.models import BUILTIN
@@ -20,7 +20,7 @@ def studio(
     model: options.Model = BUILTIN,
     generator: GeneratorName = None,
     factory: Factory = None,
-    critic: Annotated[str | None, Option(help="A CLIP or SigLIP hub name or folder.")] = None,
+    critic: CriticName = None,
     detector: options.DetectorFile = None,
     out: options.Folder = Path("out"),
     size: options.Size = None,

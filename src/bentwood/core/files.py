@@ -16,6 +16,7 @@ from torch import Tensor
 
 from bentwood.core.errors import InputError, first_line
 
+MOST_BYTES = 4 * 2**30  # of a weights file
 PNG_KEY = "bentwood"
 
 
@@ -93,18 +94,22 @@ def unpacking(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _check_header(path: Path, metadata: Mapping[str, str], kind: str, version: int) -> None:
+    if metadata.get("format") != f"bentwood.{kind}" or not metadata.get("version", "").isdecimal():
+        raise InputError(f"{path} is not a bentwood {kind} file; name one that is.")
+    if int(metadata["version"]) > version:
+        raise InputError(f"{path} has format version {metadata['version']}; upgrade bentwood.")
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is over {MOST_BYTES // 2**30} GB; name a smaller {kind}.")
+
+
 def load_weights(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and metadata of a bentwood file of this kind, up to this format version."""
     if not path.is_file():
         raise InputError(f"There is no file {path}; check the path.")
     try:
         with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            _check_header(path, metadata := file.metadata() or {}, kind, version)
+            return {key: file.get_tensor(key) for key in file.keys()}, metadata  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot read {path}: {first_line(error)}; get a fresh copy.") from error
-    if metadata.get("format") != f"bentwood.{kind}" or not metadata.get("version", "").isdecimal():
-        raise InputError(f"{path} is not a bentwood {kind} file; name one that is.")
-    if int(metadata["version"]) > version:
-        raise InputError(f"{path} has format version {metadata['version']}; upgrade bentwood.")
-    return tensors, metadata

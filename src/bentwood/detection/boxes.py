@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
 
-Box = tuple[float, float, float, float]  # x0, y0, x1, y1, as fractions of the picture
+from bentwood.detection import Box
+
 Map = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 

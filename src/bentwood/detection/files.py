@@ -1,4 +1,4 @@
-"""The detector file. `docs/detectors.md` gives its format."""
+"""The detector file. `docs/formats.md` gives its format."""
 
 import json
 from collections.abc import Mapping

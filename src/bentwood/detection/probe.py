@@ -83,9 +83,10 @@ class Probe:
 
         def read(name: str, attention: Attention) -> Tensor:
             pixels, text = denoiser.spans(grid, calls[0].embeddings.shape[1])
-            logits = replace(attention, pixels=pixels, text=text).logits(slice(None))
+            attention = replace(attention, pixels=pixels, text=text)
+            rows = torch.arange(len(texts), device=attention.query.device)
             for maps in gathered:
-                maps.add(name, logits, grid_at(grid, denoiser.layers[name].level))
+                maps.add(name, attention, rows, grid_at(grid, denoiser.layers[name].level))
             if name == denoiser.read[-1]:
                 raise _SeenEnough
             return attention.output()

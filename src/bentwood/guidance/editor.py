@@ -65,7 +65,7 @@ class Editor:
         self.tokens = torch.tensor(positions, device=like.device)
         self._columns: Tensor | slice = slice(-1) if joint else self.tokens
         words = F.pad(words[..., positions], (0, 1)) if joint else words
-        self.objects = count = words.shape[1]
+        count = words.shape[1]
         # An object with no region is suppressed nowhere.
         live = [np.array(p.conflicts) & r.found for p, r in zip(plans, regions, strict=True)]
         self._words, self._live = words, _stacked(live, count, axes=2)

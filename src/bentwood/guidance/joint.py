@@ -22,10 +22,9 @@ def corrected(attention: Attention, rows: Tensor, editor: Editor, grid: Grid, s:
     count = attention.key.shape[2]
     tokens = editor.tokens + range(count)[attention.text].start
     marks = attention.key.new_zeros(count, 1).index_fill(0, tokens, 1)
-    walls = attention.key.new_zeros(2, len(rows), 1, count, editor.objects)
-    walls[..., attention.pixels, :], walls[..., tokens, :] = (
-        part.to(walls) for part in editor.walls(grid, s)
-    )
+    of_pixels, of_tokens = (part.to(marks) for part in editor.walls(grid, s))
+    walls = marks.new_zeros(2, len(rows), 1, count, of_pixels.shape[-1])
+    walls[..., attention.pixels, :], walls[..., tokens, :] = of_pixels, of_tokens
     output, share = attention.widened(rows, walls[0], walls[1], marks)
 
     pixels = output[:, :, attention.pixels]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 
 from bentwood.core.errors import InputError
-from bentwood.detection.boxes import Box
+from bentwood.detection import Box
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
 from bentwood.prompts.selection import find_object, named_objects

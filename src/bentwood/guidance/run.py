@@ -119,10 +119,10 @@ class Run:
         pixels, text = self._denoiser.spans(grid, self._embeddings.shape[1])
         attention = replace(attention, pixels=pixels, text=text)
         if self._reads(name):
-            logits = attention.logits(self._index(step.rows[0].start + i for i in self._active))
             for maps in self._maps:
-                maps.add(name, logits, grid)
-            del logits
+                maps.add(
+                    name, attention, self._index(step.rows[0].start + i for i in self._active), grid
+                )
             if name == self._denoiser.read[-1]:
                 self._detect(step)
         if (editor := self._editing) is None:
@@ -133,7 +133,7 @@ class Run:
         # Perturbed-attention guidance keeps its last rows out of some calls.
         starts = [run.start for run in step.rows if run.stop <= len(attention.query)]
         runs = [[start + image for image in self._edited] for start in starts]
-        if self._denoiser.family.joint:
+        if attention.joint:
             return self._joint(attention, runs, editor, grid)
         output = attention.output()
         for rows in map(self._index, runs):

@@ -1,5 +1,6 @@
 """Load a stock diffusers pipeline from the hub, a folder, a checkpoint file, or the wheel."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,6 +15,7 @@ from diffusers.loaders.single_file_utils import (
 
 from bentwood.core.devices import DTYPES, choose_device, choose_dtype
 from bentwood.core.errors import InputError, UnsupportedError, first_line
+from bentwood.core.shadow import shadowed
 from bentwood.models import BUILTIN, DEFAULT_MODEL
 from bentwood.models.card import FOLDER
 from bentwood.models.schedulers import check_scheduler, set_scheduler
@@ -65,7 +67,9 @@ def dtype_for(model: str, name: str | None, device: torch.device) -> str:
 
 
 def _load(model: str, dtype: Any) -> Any:
-    with _source(model) as source:
+    # diffusers would warn that the built-in autoencoder is of a class that it did not expect.
+    logger = logging.getLogger("diffusers.pipelines.pipeline_utils")
+    with _source(model) as source, shadowed(logger, "disabled", model == BUILTIN):
         return (_from_file if Path(source).is_file() else _from_folder)(source, dtype)
 
 

@@ -1,15 +1,27 @@
 """A model's name is a path or a hub name."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from huggingface_hub import constants, try_to_load_from_cache
 
 from bentwood.core.errors import BentwoodError, InputError, first_line
 from bentwood.core.messages import say
+from bentwood.core.shadow import shadowed
 
 _SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth")
+
+
+@contextmanager
+def _no_bars_of_parts() -> Iterator[None]:
+    """Hide the bar that each part of a model would show as it loads. Downloads keep theirs."""
+    with ExitStack() as stack:
+        for name in ("diffusers.utils.logging", "transformers.utils.logging"):
+            if logging := sys.modules.get(name):
+                stack.enter_context(shadowed(logging, "_tqdm_active", False))
+        yield
 
 
 @contextmanager
@@ -25,7 +37,8 @@ def loading(what: str, name: str, others: str, needs: str | None = None) -> Iter
         online = not (path.exists() or constants.HF_HUB_OFFLINE)
         if needs and online and not isinstance(try_to_load_from_cache(name, needs), str):
             say(f"Downloading the {what} {name} from the Hugging Face hub.")
-        yield str(path) if path.exists() else name
+        with _no_bars_of_parts():
+            yield str(path) if path.exists() else name
     except BentwoodError:
         raise
     except Exception as error:  # the hub, torch and safetensors each have errors of their own

@@ -13,7 +13,8 @@ from bentwood.models.generators import load_generator
 from bentwood.models.pipelines import load_pipeline
 from bentwood.prompts.parser import parse
 from bentwood.workflows.sheets import enlarged, sheet
-from bentwood.workflows.shot import Shot, shoot
+from bentwood.workflows.shooting import shoot
+from bentwood.workflows.shot import Shot
 
 
 def guidance_demo(out: Path, track: Callable[[list[Shot]], Iterable[Shot]] = iter) -> Path:

@@ -8,19 +8,16 @@ from typing import Any
 from PIL import Image
 
 from bentwood.core.devices import choose_device
-from bentwood.core.errors import InputError
 from bentwood.core.files import save_picture
 from bentwood.core.runs import is_done, own_share, result_name
 from bentwood.guidance.report import Report
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
 from bentwood.models.pipelines import dtype_for
-from bentwood.prompts.files import Entry
 from bentwood.workflows.explain import explain
 from bentwood.workflows.sheets import enlarged, sheet
-from bentwood.workflows.shot import Shot, shoot
-
-MAX_PICTURES = 1_000_000
+from bentwood.workflows.shooting import shoot
+from bentwood.workflows.shot import Shot
 
 
 @dataclass(frozen=True)
@@ -28,20 +25,6 @@ class Result:
     files: list[Path]
     report: Report | None  # None when the files were already there
     notes: Sequence[str] = ()  # for the user
-
-
-def shots_for(base: Shot, entries: Sequence[Entry], count: int = 1) -> list[Shot]:
-    """`count` shots of each prompt, on consecutive seeds; a repeated one is kept once."""
-    if not 0 < count * len(entries) <= MAX_PICTURES:
-        raise InputError(
-            f"That is {count * len(entries):,} pictures; ask for 1 to {MAX_PICTURES:,}."
-        )
-    keys = dict.fromkeys(
-        (e.prompt, e.negative or base.negative, (base.seed if e.seed is None else e.seed) + offset)
-        for e in entries
-        for offset in range(count)
-    )
-    return [replace(base, prompt=text, negative=no, seed=seed) for text, no, seed in keys]
 
 
 def _unknown_things(report: Report) -> list[str]:
@@ -68,8 +51,6 @@ class Generation:
 
     def __post_init__(self) -> None:
         first = self.shots[0]
-        for shot in self.shots if first.boxes or first.objects or first.bends else [first]:
-            shot.check_objects()
         dtype = dtype_for(first.model, first.dtype, choose_device(self.device))
         self.shots = [replace(shot, dtype=dtype) for shot in own_share(self.shots)]
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from bentwood.core.errors import InputError
-from bentwood.core.quiet import quiet_libraries
 from bentwood.models import DEFAULT_GENERATOR
 
 if TYPE_CHECKING:
@@ -31,7 +30,6 @@ def open_model(
             flag = "--model" if bend.part else "--factory"
             raise InputError(f"This bend was made for {bend.origin.name}; name that with {flag}.")
         name, model = (None, source) if bend.part else (source, None)
-    quiet_libraries()
     from bentwood.models.generators import load_generator, run_factory
 
     if model:

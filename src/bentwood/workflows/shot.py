@@ -1,31 +1,22 @@
-"""One picture: every setting that decides it, and the call that makes it."""
+"""One picture's settings. They are checked before torch is imported, which takes seconds."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import torch
-from PIL import Image
-
-from bentwood.bending.files import checksum as bend_checksum
-from bentwood.bending.files import load_bend
 from bentwood.core.errors import InputError
-from bentwood.detection.boxes import Box
-from bentwood.detection.files import checksum, load_detector
-from bentwood.guidance.guide import guide
-from bentwood.guidance.report import Report
+from bentwood.detection import Box
 from bentwood.guidance.request import Request
 from bentwood.guidance.settings import settings_for
 from bentwood.models import BUILTIN, DEFAULT_MODEL
-from bentwood.models.calling import checked, silenced, takes
 from bentwood.models.card import builtin_card
-from bentwood.models.pipelines import load_pipeline
+from bentwood.prompts.files import Entry
 from bentwood.prompts.parser import check_length
 
 MAX_SIDE = 4096
 MAX_STEPS = 999
+MAX_PICTURES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +44,7 @@ class Shot:
 
     def __post_init__(self) -> None:
         check_length(self.prompt)
+        check_length(self.negative or "")
         for side in (self.width, self.height):
             if side is not None and not (0 < side <= MAX_SIDE and side % 8 == 0):
                 raise InputError(f"A side of {side} will not do; use 8, 16, ... up to {MAX_SIDE}.")
@@ -73,6 +65,10 @@ class Shot:
 
     @property
     def settings(self) -> dict[str, Any]:
+        from bentwood.bending.files import checksum as bend_checksum
+        from bentwood.bending.files import load_bend
+        from bentwood.detection.files import checksum, load_detector
+
         settings = asdict(self)
         if name := settings.pop("detector"):
             settings |= {"detector": name, "detector_checksum": checksum(load_detector(name))}
@@ -97,41 +93,26 @@ class Shot:
         return {key: value for key, value in given.items() if value is not None}
 
     def pipeline(self, device: str | None = None, offload: bool = False) -> Any:
+        from bentwood.models.pipelines import load_pipeline
+
         options: dict[str, Any] = {"scheduler": self.scheduler, "loras": self.loras}
         return load_pipeline(
             self.model, device=device, dtype=self.dtype, offload=offload, **options
         )
 
 
-def shoot(
-    pipe: Any, shot: Shot, on_step: Callable[[float], Any] = float
-) -> tuple[Image.Image, Report]:
-    """Make the picture. Its noise is drawn on the CPU, so a seed means the same on any device."""
-    guidance = guide(
-        pipe,
-        objects=shot.objects,
-        boxes=shot.boxes,
-        strength=shot.strength,
-        preset=shot.preset,
-        detector=shot.detector,
-        bends=shot.bends,
+def shots_for(base: Shot, entries: Sequence[Entry], count: int = 1) -> list[Shot]:
+    """`count` shots of each prompt, on consecutive seeds; a repeated one is kept once."""
+    if not 0 < count * len(entries) <= MAX_PICTURES:
+        raise InputError(
+            f"That is {count * len(entries):,} pictures; ask for 1 to {MAX_PICTURES:,}."
+        )
+    keys = dict.fromkeys(
+        (e.prompt, e.negative or base.negative, (base.seed if e.seed is None else e.seed) + offset)
+        for e in entries
+        for offset in range(count)
     )
-    noise, options = torch.Generator().manual_seed(shot.seed), checked(pipe, shot.sampling)
-    heeded = takes(pipe, "negative_prompt") and not takes(pipe, "true_cfg_scale")
-    if shot.negative and heeded:
-        options["negative_prompt"] = shot.negative
-    with silenced(pipe, on_step), ExitStack() as stack:
-        for name in shot.whole_bends:
-            stack.enter_context(load_bend(name).attach(pipe))
-        stack.enter_context(guidance)
-        output = pipe(shot.prompt, generator=noise, **options)
-    report = guidance.reports[0]
-    if any(getattr(output, "nsfw_content_detected", None) or ()):
-        report.notes.append("The model's safety checker blacked this picture out.")
-    if shot.negative and not heeded:
-        report.notes.append("The negative prompt is not applied by this distilled model.")
-    elif shot.negative and not getattr(
-        pipe, "do_classifier_free_guidance", options.get("guidance_scale", 2) > 1
-    ):
-        report.notes.append("The negative prompt is not applied at a scale of 1 or less.")
-    return output.images[0], report
+    shots = [replace(base, prompt=text, negative=no, seed=seed) for text, no, seed in keys]
+    for shot in shots if base.boxes or base.objects or base.bends else shots[:1]:
+        shot.check_objects()
+    return shots

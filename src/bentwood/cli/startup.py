@@ -1,0 +1,18 @@
+"""Settings of the whole process, which a command may make and a library may not."""
+
+import atexit
+import gc
+import os
+
+from bentwood.core.quiet import quiet_libraries
+
+
+def prepare_process() -> None:
+    """Call it before torch is imported."""
+    quiet_libraries()
+    # Threads that spin as they wait are twenty times slower once another program takes a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Importing torch and diffusers makes a million lasting objects. Without this, Python would
+    # search them all for garbage several times on the way in, and once more on the way out.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)

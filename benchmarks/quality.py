@@ -2,6 +2,7 @@
 
     python -m benchmarks.quality builtin --objects 2
     python -m benchmarks.quality tests/second_model --objects 3 --variants default paper
+    python -m benchmarks.quality tests/transformer_model --objects 3
 
 Every picture is also written to sheets, plain beside guided, framed by the judge's verdict.
 """
@@ -60,6 +61,8 @@ def draw(
     """The cases' pictures; plain without `settings`."""
     card, pictures = builtin_card(), []
     options = {"num_inference_steps": card.steps, "guidance_scale": card.scale} | options
+    if hasattr(pipe, "transformer"):
+        options["max_sequence_length"] = pipe.tokenizer_3.model_max_length
     with guide(
         pipe, preset=settings or DEFAULT, strength=float(settings is not None), detector=detector
     ):

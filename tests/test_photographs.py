@@ -6,6 +6,7 @@ from PIL import Image, ImageCms
 
 from bentwood import BentwoodError, bend_picture, load_bend
 from bentwood.core.files import picture_settings
+from bentwood.core.pictures import open_picture
 from tests.test_metrics import scene
 
 UPRIGHT = scene("red cat", "blue car").resize((75, 53))
@@ -88,3 +89,10 @@ def test_what_cannot_be_bent(builtin, glass, tmp_path):
     ]:
         with pytest.raises(BentwoodError, match=message):
             bend_picture(builtin, bend, source)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("scan.pgm", "uint16"), ("depth.tif", "float32")])
+def test_values_with_no_fixed_white_are_refused(name, dtype, tmp_path):
+    Image.fromarray(np.full((8, 8), 300, dtype)).save(tmp_path / name)
+    with pytest.raises(BentwoodError, match="no fixed white"):
+        open_picture(tmp_path / name)

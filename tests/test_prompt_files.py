@@ -18,6 +18,8 @@ def read(tmp_path, name, content):
     [
         ("p.txt", 'a cat, a dog\na "café" sign'),
         ("p.txt", '\ufeffPrompt\r\n\r\n  a cat, a dog \r\na "café" sign\r\n\r\n'),
+        ("p.txt", '```text\na cat, a dog\na "café" sign\n```\n'),
+        ("p.csv", f'```csv\nprompt\n"a cat, a dog"\n{QUOTED}\n```'),
         ("p", 'a\xa0cat,  a dog\ra "café" sign\r'),
         ("p.csv", f'prompt\n"a cat, a dog"\n{QUOTED}\n'),
         ("p.csv", f"prompt\na cat, a dog\n{QUOTED}\n"),

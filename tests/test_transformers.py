@@ -1,6 +1,7 @@
 """What only the diffusion transformers have."""
 
 from itertools import product
+from pathlib import Path
 
 import diffusers
 import numpy as np
@@ -10,21 +11,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
-from bentwood import BentwoodError, evaluate, guide, load_pipeline, train_detector
+from benchmarks.quality import cases, draw, verdicts
+from bentwood import BentwoodError, Settings, evaluate, guide, load_pipeline, train_detector
 from bentwood.attention.denoiser import denoiser_of
+from bentwood.attention.maps import Maps, token_matrix
 from bentwood.attention.noise import clean_estimate, noise_levels, noised
+from bentwood.attention.tap import Attention
 from bentwood.detection.captions import captions
 from bentwood.detection.probe import Probe
+from bentwood.detection.regions import placed_regions
 from bentwood.detection.trained import Reading
+from bentwood.guidance.editor import Editor
+from bentwood.guidance.joint import corrected
+from bentwood.guidance.plan import Plan
 from bentwood.models.calling import sampling
 from bentwood.models.pipelines import dtype_for
 from bentwood.workflows.shooting import shoot
 from bentwood.workflows.shot import Shot
 from tests import tiny
+from tests.probes import dense
 from tests.test_families import BOXES, run
 from tests.test_pipelines import INPAINT, PHOTO
 from tests.tiny import PROMPT
-from tests.tiny_transformers import flux, pixart, sana, sd3, small_options
+from tests.tiny_transformers import flux, pixart, sana, sd3
 
 SIZE = {"height": 32, "width": 48}
 CALLS = {
@@ -81,6 +90,47 @@ def test_an_object_past_the_last_token_is_reported(make):
     with guide(pipe := make()) as guidance:
         run(pipe, "a red cat, " + "a photo, " * 7 + "a blue dog")
     assert "'blue dog' lies past" in guidance.reports[0].notes[0]
+
+
+def joint_attention(seed, grid, text_first):
+    """A call on two pictures and 6 tokens, and its whole matrix of probabilities."""
+    pixels = grid[0] * grid[1]
+    query, key, value = torch.randn(
+        3, 2, 3, pixels + 6, 8, generator=torch.Generator().manual_seed(seed)
+    )
+    spans = (slice(6, None), slice(6)) if text_first else (slice(pixels), slice(-6, None))
+    return Attention(query, key, value, None, 0.4, None, *spans), (0.4 * query @ key.mT).softmax(-1)
+
+
+@given(st.integers(0, 999), st.booleans(), st.booleans())
+def test_the_joint_edit_is_the_edit_of_the_whole_matrix(seed, text_first, placed):
+    attention, P = joint_attention(seed, (2, 4), text_first)
+    regions = placed_regions(2, {0: (0, 0, 0.5, 1), 1: (0.75, 0, 1, 1)}, (2, 4))
+    regions.placed[:] = placed
+
+    def editor(start, keys, joint):
+        tokens = [[start + 1, start + 2], [start + 4]]
+        plan = Plan("", [], tokens, tokens, [[False, True], [True, False]], {}, [], None)
+        return Editor([plan], [regions], torch.empty(1, keys), Settings(), 1, joint)
+
+    rows, wanted = torch.tensor([1]), P[1:].clone()
+    whole, L0 = editor(0 if text_first else 8, 14, False), P[1:, :, attention.pixels].log()
+    wanted[:, :, attention.pixels] += dense(whole.change(L0, None, (2, 4), 0.75), L0)
+    found = corrected(attention, rows, editor(0, 6, True), (2, 4), 0.75)
+    torch.testing.assert_close(found, wanted @ attention.value[1:], atol=1e-3, rtol=0)
+    assert (found - P[1:] @ attention.value[1:]).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("text_first", [False, True])
+def test_joint_maps_are_shares_of_all_the_attention(text_first, stride):
+    attention, P = joint_attention(0, (4, 6), text_first)
+    maps = Maps(token_matrix([[[1, 2], [4]]], 6), (4 // stride, 6 // stride), ["a"])
+    maps.add("a", attention, torch.tensor([1]), (4, 6))
+    shares = P[1, :, attention.pixels, attention.text].mean(0).view(4, 6, 6)
+    shares = shares[stride // 2 :: stride, stride // 2 :: stride]
+    wanted = torch.stack([shares[..., 1] + shares[..., 2], shares[..., 4]])
+    torch.testing.assert_close(maps.result()[0, :, 0], wanted)
 
 
 def test_no_matrix_of_all_pairs_is_built():
@@ -145,14 +195,34 @@ def test_a_probe_shows_the_denoiser_what_the_pipeline_would(make):
     assert (maps.amax((3, 4)) > 0).all()
 
 
-def test_a_detector_trains_and_guides(tmp_path):
-    options = SIZE | small_options(pipe := flux()) | {"num_inference_steps": 8}
-    detector = train_detector(
-        pipe, tmp_path / "d.safetensors", prompts=[PROMPT], steps=2, **options
-    )
-    with guide(pipe, detector=detector) as guidance:
-        run(pipe)
-    assert guidance.reports[0].history[0].layers.shape[:2] == (2, len(detector.reading.layers))
+@pytest.fixture(scope="module")
+def trained():
+    return tiny.quiet(load_pipeline(Path(__file__).with_name("transformer_model"), device="cpu"))
+
+
+@pytest.mark.slow
+def test_guidance_removes_a_transformers_failures(trained):
+    todo = cases(200, 3, seed=100)
+    before, after = (verdicts(todo, draw(trained, todo, how)) for how in (None, Settings()))
+    assert after[~before].mean() >= 0.7
+    assert (before & ~after).mean() <= 0.04  # against a relapse; rounding tips a few either way
+
+
+def test_an_object_appears_in_its_box(trained):
+    options = {"num_inference_steps": 10, "guidance_scale": 3, "max_sequence_length": 20}
+    noise = [torch.Generator().manual_seed(seed) for seed in range(4)]
+    with guide(trained, boxes={"cat": (0.5, 0.5, 1, 1)}):
+        pictures = trained([PROMPT] * 4, generator=noise, output_type="np", **options).images
+    red = pictures[..., 0] - pictures[..., 1:].max(-1) > 0.4
+    assert (red[:, 32:, 32:].sum((1, 2)) > 0.7 * red.sum((1, 2))).all()
+
+
+def test_a_detector_trains_and_guides(trained, tmp_path):
+    options = {"num_inference_steps": 8, "guidance_scale": 3, "max_sequence_length": 20}
+    detector = train_detector(trained, tmp_path / "d", prompts=[PROMPT], steps=2, **options)
+    with guide(trained, detector=detector) as guidance:
+        trained(PROMPT, **options)
+    assert guidance.reports[0].history[0].layers.shape == (2, 5, 8, 8)
     with pytest.raises(BentwoodError, match="was trained for"):
         guide(sd3(), detector=detector)
 

@@ -13,7 +13,8 @@ from bentwood.prompts.tokens import Stretch
 # and `up_blocks.0` of SDXL.
 TELLING_SIDE = 16
 MOST_READ = 8  # SDXL has 30 blocks there, and the first ones tell the most
-READ_DEPTHS = (0.2, 0.8)  # the part of a transformer's blocks in which objects show best
+STACKS = ("transformer_blocks", "single_transformer_blocks")
+READ_DEPTHS = (0.35, 0.8)  # the part of each stack in which objects show best
 
 Grid = tuple[int, int]
 Arguments = Mapping[str, Any]
@@ -57,21 +58,21 @@ def _unet_layers(unet: Any) -> dict[str, Layer]:
 def transformer_blocks(transformer: nn.Module) -> dict[str, nn.Module]:
     """In the order in which they run."""
     return {
-        f"{name}.{index}": block
-        for name in ("transformer_blocks", "single_transformer_blocks")
-        for index, block in enumerate(getattr(transformer, name, ()))
+        f"{stack}.{index}": block
+        for stack in STACKS
+        for index, block in enumerate(getattr(transformer, stack, ()))
     }
 
 
 def _block_layers(transformer: Any) -> dict[str, Layer]:
     """Each block's joint or cross-attention."""
-    blocks = transformer_blocks(transformer)
-    first, last = (depth * len(blocks) for depth in READ_DEPTHS)
-    return {
-        f"{name}.{kind}": Layer(getattr(block, kind), 0, int(first) <= index < last)
-        for index, (name, block) in enumerate(blocks.items())
-        for kind in ["attn" if hasattr(block, "attn") else "attn2"]
-    }
+    layers = {}
+    for name, block in transformer_blocks(transformer).items():
+        stack, index = name.split(".")
+        first, last = (depth * len(getattr(transformer, stack)) for depth in READ_DEPTHS)
+        kind = "attn" if hasattr(block, "attn") else "attn2"
+        layers[f"{name}.{kind}"] = Layer(getattr(block, kind), 0, int(first) <= int(index) < last)
+    return layers
 
 
 def _clip_text(pipe: Any, _: Arguments, length: int) -> list[Stretch]:

@@ -57,7 +57,7 @@ class Maps:
         places = places.view(grid)[stride // 2 :: stride, stride // 2 :: stride]
         marks = attention.key.new_zeros(len(rows), 1, attention.key.shape[2], self._tokens.shape[1])
         marks[:, 0, attention.text] = self._tokens.mT.to(marks)
-        shares = attention.weigh(rows, places.flatten(), marks)
+        shares = attention.at(places.flatten()).widened(rows, marks)[1]
         return shares.float().mean(1).mT.unflatten(-1, places.shape)
 
     def add(self, layer: str, attention: Attention, rows: Tensor, grid: Grid) -> None:

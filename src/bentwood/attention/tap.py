@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from bentwood.core.errors import UnsupportedError
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
-ALIGNMENT = 8  # the fused kernels need a multiple of this many channels
+ALIGNMENT = 8  # the fused kernels need one width for all three, and a multiple of this
 
 
 @dataclass(frozen=True)
@@ -60,34 +60,20 @@ class Attention:
         parts = self.query[rows], self.key[rows], self.value[rows]
         return F.scaled_dot_product_attention(*parts, self._bias(rows), scale=self.scale)
 
-    def weigh(self, rows: Tensor, queries: Tensor, values: Tensor) -> Tensor:
-        """Some rows' output at some queries, for other values."""
+    def at(self, queries: Tensor) -> "Attention":
+        """This call, for some of its queries."""
         bias = self._bias(slice(None))
         bias = bias if bias is None or bias.shape[2] == 1 else bias[:, :, queries]
-        few, nothing = (
-            replace(self, query=self.query[:, :, queries], bias=bias),
-            values[..., :1, :0],
+        return replace(self, query=self.query[:, :, queries], bias=bias)
+
+    def widened(self, rows: Tensor, more: Tensor) -> tuple[Tensor, Tensor]:
+        """Some rows' output, and that for `more` channels of values."""
+        width, added = self.query.shape[-1], -(-more.shape[-1] // ALIGNMENT) * ALIGNMENT
+        query, key, value = (F.pad(x[rows], (0, added)) for x in (self.query, self.key, self.value))
+        value[..., width : width + more.shape[-1]] = more
+        output = F.scaled_dot_product_attention(
+            query, key, value, self._bias(rows), scale=self.scale
         )
-        return few.widened(rows, nothing, nothing, values)[1]
-
-    def widened(
-        self, rows: Tensor, left: Tensor, right: Tensor, more: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Some rows' output with `left @ right.mT` added to the logits, and that of `more`."""
-        width = self.query.shape[-1]
-        added = -(-max(left.shape[-1], more.shape[-1]) // ALIGNMENT) * ALIGNMENT
-
-        def wider(own: Tensor, extra: Tensor) -> Tensor:
-            own = own if len(rows) == len(own) else own[rows]
-            extra = F.pad(extra.to(own), (0, added - extra.shape[-1]))
-            return torch.cat([own, extra.expand(*own.shape[:-1], -1)], -1)
-
-        parts = (
-            wider(self.query, left),
-            wider(self.key, right / self.scale),
-            wider(self.value, more),
-        )
-        output = F.scaled_dot_product_attention(*parts, self._bias(rows), scale=self.scale)
         return output[..., :width], output[..., width : width + more.shape[-1]]
 
 

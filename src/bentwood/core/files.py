@@ -112,4 +112,7 @@ def load_weights(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor]
             _check_header(path, metadata := file.metadata() or {}, kind, version)
             return {key: file.get_tensor(key) for key in file.keys()}, metadata  # noqa: SIM118
     except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}; get a fresh copy.") from error
+        raise InputError(
+            f"Cannot read {path}: it is not a whole safetensors file ({first_line(error)}); "
+            f"name a {kind}'s own file, or get a fresh copy."
+        ) from error

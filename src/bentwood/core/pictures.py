@@ -38,6 +38,8 @@ def open_picture(
             ) from error
     if source.width * source.height > most_pixels:
         raise InputError(f"The picture has over {most_pixels / 1e6:.0f} million pixels; shrink it.")
+    if source.mode in ("I", "F"):
+        raise InputError("The picture's 32-bit values have no fixed white; save it as a PNG.")
     picture = ImageOps.exif_transpose(source) if upright else source
     if picture.mode.startswith("I;16"):  # Pillow's own conversion clips these to white
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))

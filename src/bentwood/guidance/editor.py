@@ -100,22 +100,12 @@ class Editor:
             self._by_grid[grid] = Pixels(*(part.to(self._device) for part in parts))
         return self._by_grid[grid]
 
-    def _shares(self, involvement: float) -> Tensor:
-        """The user's boxes act in full from the first step, when the layout is still open."""
-        return self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
-
-    def walls(self, grid: Grid, involvement: float) -> tuple[Tensor, Tensor]:
-        """Factors of a bias between rivals: for pixels and for `tokens`, as queries and keys."""
-        owner, s = self._pixels(grid).owner, self._shares(involvement)
-        words, live = self._words[:, None, :, :-1].mT.to(s), self._live[:, None].to(s)
-        keys = owner @ live.mT * (1 - s).clamp(min=1e-4).log()
-        return torch.stack([0 * owner, keys]), torch.stack([words, 0 * words])
-
     def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
         """The change to the attention of logits L0. With `Lu`, it is the paper's."""
         owner, own, rivals, near, tied = self._pixels(grid)
         settings, P0 = self._settings, L0.softmax(-1)
-        s = self._shares(involvement)
+        # The user's boxes act in full from the first step, when the layout is still open.
+        s = self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
         L = L0 if self._placing is None else correction.gather(L0, owner, near, *self._placing)
         if Lu is not None:
             L1 = correction.eliminate_conflicts(L, Lu, rivals) if settings.eliminate else L

@@ -1,8 +1,8 @@
 """The correction in joint attention, where picture and text attend to each other and themselves.
 
-No matrix of all pairs is built. The stock kernel runs once, on a few more channels: those of the
-values measure how much attention the objects' tokens get, and those of the queries and keys add a
-bias between rivals. The tokens' logits then give their probabilities exactly.
+Only the picture's attention to the text is edited, and no matrix of all pairs is built. The stock
+kernel runs once, with one more channel of values, which adds up the attention that the objects'
+tokens get. Their logits then tell how they share it.
 """
 
 import torch
@@ -22,10 +22,7 @@ def corrected(attention: Attention, rows: Tensor, editor: Editor, grid: Grid, s:
     count = attention.key.shape[2]
     tokens = editor.tokens + range(count)[attention.text].start
     marks = attention.key.new_zeros(count, 1).index_fill(0, tokens, 1)
-    of_pixels, of_tokens = (part.to(marks) for part in editor.walls(grid, s))
-    walls = marks.new_zeros(2, len(rows), 1, count, of_pixels.shape[-1])
-    walls[..., attention.pixels, :], walls[..., tokens, :] = of_pixels, of_tokens
-    output, share = attention.widened(rows, walls[0], walls[1], marks)
+    output, share = attention.widened(rows, marks)
 
     pixels = output[:, :, attention.pixels]
     keys, values = (x.index_select(2, tokens)[rows] for x in (attention.key, attention.value))

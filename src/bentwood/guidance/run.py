@@ -22,7 +22,7 @@ from bentwood.guidance.editor import Editor
 from bentwood.guidance.plan import plans_for
 from bentwood.guidance.report import Report, Sighting
 from bentwood.guidance.request import Request
-from bentwood.guidance.schedule import involvement_at, is_settled, should_look
+from bentwood.guidance.schedule import for_joint_attention, involvement_at, is_settled, should_look
 from bentwood.guidance.settings import Settings
 
 TOO_SHORT = "The run ended before any region could be used; use more steps, or boxes=."
@@ -42,6 +42,7 @@ class Run:
     ) -> None:
         """`calls` are the prompts' own, and then those of negative prompts."""
         call, *negatives = calls
+        settings = for_joint_attention(settings) if denoiser.family.joint else settings
         self._detector, self._reading = detector, reading
         self._denoiser, self._settings, self._strength = denoiser, settings, request.strength
         self._embeddings = call.embeddings

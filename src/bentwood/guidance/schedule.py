@@ -1,5 +1,7 @@
 """When to look for regions, and how strongly to correct. Both go by noise level alone."""
 
+from dataclasses import replace
+
 from bentwood.attention.calls import Step
 from bentwood.guidance.correction import involvement
 from bentwood.guidance.settings import Settings
@@ -7,7 +9,13 @@ from bentwood.guidance.settings import Settings
 # Regions serve the steps after the one that finds them. A step that ends this far past the start
 # must look, or a run of few steps would be corrected too late.
 OVERSHOOT = 50
+JOINT_LEAD = 100
 SETTLED_REUSE = 4  # how many times longer regions are reused once the layout has settled
+
+
+def for_joint_attention(settings: Settings) -> Settings:
+    """It begins earlier there; `benchmarks.joint` measures what that gains."""
+    return replace(settings, start=min(settings.start + JOINT_LEAD, 1000))
 
 
 def involvement_at(step: Step, settings: Settings) -> float:

@@ -32,9 +32,7 @@ def is_flow(scheduler: Any) -> bool:
 def set_scheduler(pipe: Any, name: str) -> None:
     import diffusers  # the command line lists the names without it
 
-    if is_flow(pipe.scheduler) or (
-        "sigma_data" in pipe.scheduler.config and hasattr(pipe, "transformer")
-    ):
+    if is_flow(pipe.scheduler) or isinstance(pipe.scheduler, diffusers.SCMScheduler):
         raise InputError(f"{type(pipe).__name__} needs its own scheduler; leave {name!r} out.")
     kind, options = SCHEDULERS[name]
     pipe.scheduler = getattr(diffusers, kind).from_config(pipe.scheduler.config, **options)

@@ -21,6 +21,7 @@ _COLUMNS = {
     "seed": "seed",
 }
 _NO_SEPARATOR = "\x1f"
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # around a list that was copied from a chat
 _CONTENT = re.compile(r"\S")
 
 Records = Iterator[tuple[int, Mapping[str, Any]]]  # each with its line number
@@ -170,6 +171,7 @@ def read_prompts(path: Path) -> list[Entry]:
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise UnicodeError
+        text = _FENCE.sub("", text)
         records = _READERS.get(path.suffix.lower(), _text_records)(text)
         entries = [_entry(number, record) for number, record in records]
         if not entries:

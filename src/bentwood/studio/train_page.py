@@ -82,7 +82,8 @@ class TrainPage:
         with told():
             if not prompt.strip():
                 raise InputError("The text is empty; say what to bend toward.")
-            file = tab.folder / bend_name(bench.network(subject), prompt, options)
+            with bench.lock:
+                file = tab.folder / bend_name(bench.network(subject), prompt, options)
             sheet, drawn = file.with_suffix(".preview.png"), 0.0
             if subject != GENERATOR:
                 flags |= sampling_flags(bench.shot, "sampling_steps")

@@ -5,14 +5,13 @@ import torch
 from transformers import (
     CLIPTextConfig,
     CLIPTextModel,
-    CLIPTextModelWithProjection,
     T5Config,
     T5EncoderModel,
 )
 
 from recipes.text import small_t5_tokenizer, small_tokenizer
 
-BLOCKS = 6  # of a transformer; the share of them that is read is larger than at the real depth
+BLOCKS = 3  # of a transformer; the share of them that is read is larger than at the real depth
 
 
 def _vae(widths=(128, 256, 512, 512), **options) -> diffusers.AutoencoderKL:
@@ -28,12 +27,8 @@ def _vae(widths=(128, 256, 512, 512), **options) -> diffusers.AutoencoderKL:
 
 def _t5(width: int = 4096) -> T5EncoderModel:
     """Only its output has the real size, so that it adds nothing to either time."""
-    return T5EncoderModel(T5Config(256, width, d_kv=8, d_ff=8, num_layers=1, num_heads=1))
-
-
-def _clip(width: int, kind=CLIPTextModelWithProjection):
-    sizes = {"intermediate_size": 8, "num_hidden_layers": 2, "vocab_size": 1024}
-    return kind(CLIPTextConfig(hidden_size=width, projection_dim=width, **sizes))
+    sizes = {"d_kv": 8, "d_ff": 8, "num_layers": 1, "num_heads": 1}
+    return T5EncoderModel(T5Config(vocab_size=256, d_model=width, **sizes))
 
 
 def sd15() -> diffusers.StableDiffusionPipeline:
@@ -46,20 +41,12 @@ def sd15() -> diffusers.StableDiffusionPipeline:
     return diffusers.StableDiffusionPipeline(*parts, None, None, None, False)
 
 
-def sd3() -> diffusers.StableDiffusion3Pipeline:
-    transformer = diffusers.SD3Transformer2DModel(
-        num_layers=BLOCKS, num_attention_heads=24, caption_projection_dim=1536
-    )
-    words, scheduler = small_tokenizer(77), diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0)
-    texts = _clip(768), words, _clip(1280), words, _t5(), small_t5_tokenizer(512)
-    return diffusers.StableDiffusion3Pipeline(transformer, scheduler, _vae((32,) * 4), *texts)
-
-
 def flux() -> diffusers.FluxPipeline:
     transformer = diffusers.FluxTransformer2DModel(
         num_layers=BLOCKS // 3, num_single_layers=BLOCKS - BLOCKS // 3
     )
-    texts = _clip(768, CLIPTextModel), small_tokenizer(77), _t5(), small_t5_tokenizer(512)
+    clip = CLIPTextModel(CLIPTextConfig(hidden_size=768, intermediate_size=8, num_hidden_layers=1))
+    texts = clip, small_tokenizer(77), _t5(), small_t5_tokenizer(512)
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
     return diffusers.FluxPipeline(scheduler, _vae((32,) * 4), *texts, transformer)
 
@@ -81,7 +68,7 @@ def sana() -> diffusers.SanaPipeline:
     return diffusers.SanaPipeline(small_t5_tokenizer(512), *parts)
 
 
-MODELS = {make.__name__: make for make in (sd15, sd3, flux, pixart, sana)}
+MODELS = {make.__name__: make for make in (sd15, flux, pixart, sana)}
 
 
 def sized(name: str, dtype: torch.dtype):

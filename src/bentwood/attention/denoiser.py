@@ -58,7 +58,9 @@ class Denoiser:
         pixels = grid[0] * grid[1]
         if self.family.joint == "text first":
             return slice(tokens, tokens + pixels), slice(tokens)
-        return (slice(pixels), slice(-tokens, None)) if self.family.joint else (slice(None),) * 2
+        if self.family.joint:
+            return slice(pixels), slice(-tokens, None)
+        return slice(None), slice(tokens)
 
     def packed(self, latents: Tensor) -> Tensor:
         """(n, channels, height, width) latents, as the pipeline keeps them."""

@@ -35,7 +35,7 @@ class Attention:
 
     @property
     def joint(self) -> bool:
-        return self.text != slice(None)
+        return self.pixels != slice(None)
 
     def split(self, projected: Tensor) -> Tensor:
         """Other keys (rows, tokens, channels), divided among this call's heads."""

@@ -45,7 +45,7 @@ class Run:
         settings = for_joint_attention(settings) if denoiser.family.joint else settings
         self._detector, self._reading = detector, reading
         self._denoiser, self._settings, self._strength = denoiser, settings, request.strength
-        self._embeddings = call.embeddings
+        self._embeddings, self._length = call.embeddings, call.embeddings.shape[1]
         self.plans = plans = plans_for(call, call.stretches(pipe, denoiser.family), request)
         self.reports = [Report(p.prompt, p.objects, p.idle or TOO_SHORT, p.notes) for p in plans]
         self._active = [image for image, plan in enumerate(plans) if plan.idle is None or plan.bent]
@@ -79,7 +79,11 @@ class Run:
         self._step = step = self._steps.advance(scheduler, given)
         if not (self._active and step.rows):
             return
-        self._embeddings = text = given["encoder_hidden_states"]
+        if first and (mask := given.get("encoder_attention_mask")) is not None:
+            # Masked padding is most of the sequence, and would be most of the correction's cost.
+            words = [own[-1] for plan in self.plans for own in plan.tokens]
+            self._length = 1 + max([*words, int(mask.nonzero()[:, -1].max())])
+        self._embeddings = text = given["encoder_hidden_states"][:, : self._length]
         settings = self._settings
         grid = detector_grid(grid_at(step.grid, self._denoiser.read_level))
         if first:
@@ -142,7 +146,7 @@ class Run:
             if self._empty is not None:
                 Lu = attention.logits(rows, attention.split(layer.module.to_k(self._empty)))
             tokens, amounts = editor.change(attention.logits(rows), Lu, grid, self._s)
-            values = attention.value[rows][..., tokens, :].float()
+            values = attention.value[:, :, text][rows][..., tokens, :].float()
             output = output.index_add(0, rows, (amounts @ values).to(output))
         return output
 
@@ -150,6 +154,8 @@ class Run:
         self, attention: Attention, runs: list[list[int]], editor: Editor, grid: Grid
     ) -> Tensor:
         """Each row runs once: corrected, or else as it would have."""
+        if len(runs[0]) == len(attention.value):
+            return joint.corrected(attention, self._index(runs[0]), editor, grid, self._s)
         output = torch.empty_like(attention.value)
         if others := sorted(set(range(len(output))).difference(*runs)):
             output[self._index(others)] = attention.of_rows(self._index(others))

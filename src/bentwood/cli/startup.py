@@ -10,8 +10,9 @@ from bentwood.core.quiet import quiet_libraries
 def prepare_process() -> None:
     """Call it before torch is imported."""
     quiet_libraries()
-    # Threads that spin as they wait are twenty times slower once another program takes a core.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Waiting threads spin so long by default that a small model is twenty times slower once
+    # another program takes a core. With no spin at all, it is three times slower when none does.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # Importing torch and diffusers makes a million lasting objects. Without this, Python would
     # search them all for garbage several times on the way in, and once more on the way out.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)

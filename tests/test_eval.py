@@ -142,7 +142,7 @@ def test_sdxl_with_a_critic(clip, tmp_path, capsys):
     outcome = evaluate(tiny.sdxl(), [tiny.PROMPT], tmp_path, **options)
     assert [row.method for row in outcome.rows] == [m for m in METHODS if m != "attend-and-excite"]
     assert "so attend-and-excite is left out" in capsys.readouterr().err
-    with pytest.raises(BentwoodError, match="leave that method out"):
+    with pytest.raises(BentwoodError, match="leave the method attend-and-excite out"):
         evaluate(tiny.sdxl(), [tiny.PROMPT], tmp_path, methods=["attend-and-excite"])
 
 

@@ -81,8 +81,8 @@ class Run:
             return
         if first and (mask := given.get("encoder_attention_mask")) is not None:
             # Masked padding is most of the sequence, and would be most of the correction's cost.
-            words = [own[-1] for plan in self.plans for own in plan.tokens]
-            self._length = 1 + max([*words, int(mask.nonzero()[:, -1].max())])
+            ends = [own[-1] for plan in self.plans for own in plan.tokens]
+            self._length = 1 + max([*ends, int(mask.nonzero()[:, -1].max())])
         self._embeddings = text = given["encoder_hidden_states"][:, : self._length]
         settings = self._settings
         grid = detector_grid(grid_at(step.grid, self._denoiser.read_level))

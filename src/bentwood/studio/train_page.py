@@ -65,8 +65,8 @@ class TrainPage:
 
     @told()
     def layers(self, subject: str) -> tuple[Any, gr.Dropdown]:
-        pictures, usual = self._layers(subject)
-        return [(own, name) for name, own in pictures.items()], gr.Dropdown(
+        (pictures, usual), part = self._layers(subject), f"{self._bench.parts[subject]}."
+        return [(own, name.removeprefix(part)) for name, own in pictures.items()], gr.Dropdown(
             [*pictures], value=usual
         )
 

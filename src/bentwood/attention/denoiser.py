@@ -81,11 +81,10 @@ class Denoiser:
 def denoiser_of(pipe: Any) -> Denoiser:
     """Describe the pipeline's denoiser, or say why it cannot be steered."""
     module = getattr(pipe, denoiser_name(pipe), None)
-    family = family_of(getattr(module, "_orig_mod", module))
-    if family and hasattr(pipe, "encode_prompt"):
-        denoiser = Denoiser(getattr(module, "_orig_mod", module), family)
-        if denoiser.layers:
-            return denoiser
+    module = getattr(module, "_orig_mod", module)  # inside torch.compile's wrapper
+    family = family_of(module)
+    if family and hasattr(pipe, "encode_prompt") and (denoiser := Denoiser(module, family)).layers:
+        return denoiser
     raise UnsupportedError(
         f"{type(pipe).__name__} is not of a supported family; use a pipeline of one of these: "
         f"{'; '.join(family.name for family in FAMILIES.values())}."

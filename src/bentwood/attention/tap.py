@@ -45,10 +45,9 @@ class Attention:
         return None if self.bias is None else self.bias.expand(len(self.query), -1, -1, -1)[rows]
 
     def logits(self, rows: slice | Tensor, key: Tensor | None = None) -> Tensor:
-        """(rows, heads, pixels, tokens) in float32, against the text's keys or others, unmasked."""
-        bias, key = (
-            (self._bias(rows), self.key[:, :, self.text][rows]) if key is None else (None, key)
-        )
+        """(rows, heads, pixels, tokens) in float32. The mask is for the text's own keys only."""
+        bias = self._bias(rows) if key is None else None
+        key = self.key[:, :, self.text][rows] if key is None else key
         logits = self.query[:, :, self.pixels][rows].float() @ (key.float() * self.scale).mT
         if bias is None:
             return logits
@@ -91,10 +90,9 @@ class _FirstCall(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        run = partial(func, *args, **(kwargs or {}))
         if self.met or func is not F.scaled_dot_product_attention:
-            return run()
-        self.met = True
+            return func(*args, **(kwargs or {}))
+        self.met, run = True, partial(func, *args, **(kwargs or {}))
         given = dict(zip(_PARAMETERS, args, strict=False)) | (kwargs or {})
         query, key, value = given["query"], given["key"], given["value"]
         scale, device = given.get("scale") or query.shape[-1] ** -0.5, query.device.type

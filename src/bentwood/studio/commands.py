@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from bentwood.workflows.shot import Shot
@@ -32,7 +31,7 @@ def generate_command(shot: Shot, *flags: str) -> str:
     return command(
         "generate",
         [shot.prompt],
-        **{name: asdict(shot)[name] for name in names},
+        **{name: getattr(shot, name) for name in names},
         **sampling_flags(shot),
         lora=list(shot.loras),
         object=list(shot.objects or ()),

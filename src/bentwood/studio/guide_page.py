@@ -54,7 +54,7 @@ class GuidePage:
                 )
                 marks = gr.HighlightedText(label="Its objects", buttons=[], elem_id="marks")
                 names = gr.Textbox(
-                    label="Correct the objects", placeholder="red cat; blue dog", elem_id="names"
+                    label="Correct the objects", placeholder="one phrase; another", elem_id="names"
                 )
                 strength = gr.Slider(0, 1, 1, step=0.05, label="Strength", elem_id="guide-strength")
                 with gr.Row():

@@ -10,9 +10,9 @@ from PIL import Image
 
 from bentwood import Critic
 from bentwood.evaluation.cases import cases_for
-from bentwood.evaluation.checks import CriticCheck
 from bentwood.evaluation.folder import Arm, Folder, read_json
-from bentwood.evaluation.rates import rate
+from bentwood.evaluation.metrics.checks import CriticCheck
+from bentwood.evaluation.metrics.rates import rate
 from bentwood.models import DEFAULT_CRITIC
 
 CASES = 50  # of each folder, plain and guided
@@ -25,7 +25,7 @@ def main(folders: list[str]) -> None:
             for index in range(CASES):
                 judged = read_json(folder.scores(index, arm))
                 (case,) = cases_for([judged["prompt"]])
-                verdict = check(Image.open(folder.picture(index, arm)), case.wanted)
+                verdict = check(Image.open(folder.image(index, arm)), case.wanted)
                 pictures.append((judged["right"], verdict.right))
                 objects += zip(judged["present"], verdict.present, strict=True)
     for name, pairs in (("pictures", pictures), ("objects", objects)):

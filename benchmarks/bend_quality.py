@@ -6,10 +6,10 @@ python -m benchmarks.bend_quality butterflies
 import argparse
 import time
 
+from benchmarks.bend_measures import measure
 from benchmarks.bends import GENERATORS, MATERIALS, SEEDS, WORK, ranked_texts, save_sheet
 from bentwood import Critic, train_bend
-from bentwood.bending.recipe import Recipe
-from bentwood.evaluation.bends import measure
+from bentwood.models import DEFAULT_CRITIC
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--name", help="of the sheet")
     args = parser.parse_args()
     make, subject = GENERATORS[args.generator]
-    generator, critic, bends = make(), Critic(Recipe.critic), {}
+    generator, critic, bends = make(), Critic(DEFAULT_CRITIC), {}
     for prompt in args.prompts:
         started = time.perf_counter()
         bends[prompt] = train_bend(generator, prompt, critic=critic)

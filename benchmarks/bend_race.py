@@ -9,10 +9,10 @@ measurement that has at least the paper's last score and at most its last samene
 import argparse
 import time
 
+from benchmarks.bend_measures import measure
 from benchmarks.bends import GENERATORS, SEEDS, ranked_texts, save_sheet
 from bentwood import Critic, train_bend
-from bentwood.bending.recipe import Recipe
-from bentwood.evaluation.bends import measure
+from bentwood.models import DEFAULT_CRITIC
 
 STEPS = 150
 
@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--prompt", default="stained glass")
     args = parser.parse_args()
     make, subject = GENERATORS[args.generator]
-    generator, critic, texts = make(), Critic(Recipe.critic), ranked_texts(args.prompt, subject)
+    generator, critic, texts = make(), Critic(DEFAULT_CRITIC), ranked_texts(args.prompt, subject)
     default, ours = timed(generator, critic, texts, "default")
     paper, (*_, (limit, goal)) = timed(generator, critic, texts, "paper")
     save_sheet(f"race-{args.generator}", generator, {"paper": paper, "default": default}, rows=2)

@@ -22,7 +22,7 @@ from transformers import CLIPModel, CLIPVisionConfig
 
 from bentwood import Generator, train_bend
 from bentwood.models.lightweight_gan import LightweightGAN
-from tests.small import save_critic
+from tests.fixtures.small import save_critic
 
 
 def butterfly_gan() -> nn.Module:

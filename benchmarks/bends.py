@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from bentwood import load_generator
-from bentwood.workflows.sheets import sheet
-from tests.foreign import eyes
+from bentwood.media.sheets import sheet
+from tests.fixtures.foreign import eyes
 
 WORK = Path("build/bends")
 SEEDS = range(1000, 1016)

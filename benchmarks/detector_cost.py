@@ -15,11 +15,11 @@ import torch
 from benchmarks.commands import peak_of
 from benchmarks.detectors import map50
 from bentwood import Detector, load_pipeline, train_detector
-from bentwood.detection.coco import Coco
-from bentwood.detection.examples import joined
-from bentwood.detection.probe import CocoLessons
-from bentwood.detection.recipe import Recipe
-from bentwood.detection.training import Training
+from bentwood.training.detectors.coco import Coco
+from bentwood.training.detectors.examples import joined
+from bentwood.training.detectors.probe import CocoDataSet
+from bentwood.training.detectors.recipe import Recipe
+from bentwood.training.detectors.training import Training
 from recipes import scenes
 from recipes.detector import training_set
 
@@ -32,11 +32,11 @@ def compare_time(work: Path, steps: int) -> None:
     print(f"cached, from an empty cache: {once:.0f} s; {map50(pipe, cached)}", flush=True)
 
     started, recipe = time.perf_counter(), Recipe(steps=steps)
-    lessons = CocoLessons(pipe, cached.reading, (scenes.SIZE,) * 2, Coco(file, file.parent), 0)
+    data = CocoDataSet(pipe, cached.reading, (scenes.SIZE,) * 2, Coco(file, file.parent), 0)
     training = Training(len(cached.reading.layers), recipe, seed=0)
 
     def fresh_batch(step: int):
-        examples = joined(lessons.lesson(step))  # 32 pictures hold about 69 nouns
+        examples = joined(data.shard(step))  # 32 pictures hold about 69 nouns
         return examples.rows(torch.randperm(len(examples.maps))[: recipe.batch])
 
     list(training.run(fresh_batch))

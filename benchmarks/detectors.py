@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.quality import cases, draw, rate, save_sheet, verdicts
+from benchmarks.quality import cases, images_of, rate, save_sheet, verdicts
 from bentwood import load_detector, load_pipeline, train_detector
-from bentwood.detection.coco import Coco
 from bentwood.evaluation.detectors import UNTRAINED, precisions
 from bentwood.guidance.settings import PRESETS
 from bentwood.models.card import builtin_card
+from bentwood.training.detectors.coco import Coco
 from recipes import scenes
 from recipes.detector import UNSEEN, training_set, write_coco
 
@@ -68,15 +68,14 @@ def main() -> None:
     parser.add_argument("--rows", nargs="*", default=list(ROWS), choices=ROWS)
     args = parser.parse_args()
     pipe = load_pipeline(args.model)
-    pipe.set_progress_bar_config(disable=True)
     sets = {objects: cases(200, objects, seed=100) for objects in (2, 3)}
-    plain = {objects: draw(pipe, todo, None) for objects, todo in sets.items()}
+    plain = {objects: images_of(pipe, todo, None) for objects, todo in sets.items()}
     for row in args.rows:
         kind, preset = ROWS[row]
         detector = kind and trained(pipe, args.model, kind)
         print(f"{row}: {map50(pipe, detector)}", flush=True)
         for objects, todo in sets.items():
-            guided = draw(pipe, todo, PRESETS[preset], detector)
+            guided = images_of(pipe, todo, PRESETS[preset], detector)
             before, after = verdicts(todo, plain[objects]), verdicts(todo, guided)
             print(
                 f"  {objects} objects: right {before.sum()} -> {after.sum()}; "

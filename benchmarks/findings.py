@@ -8,10 +8,10 @@ The arms' bends are kept in build/bends, and a stopped run resumes.
 
 import argparse
 
+from benchmarks.bend_measures import measure
 from benchmarks.bends import GENERATORS, SEEDS, WORK, ranked_texts, save_sheet
 from bentwood import Critic, load_bend, train_bend
-from bentwood.bending.recipe import Recipe
-from bentwood.evaluation.bends import measure
+from bentwood.models import DEFAULT_CRITIC
 
 PROMPT = "Green landscape and blue sky"
 STEPS = 100
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--full", action="store_true")
     full = parser.parse_args().full
     make, subject = GENERATORS["butterflies"]
-    generator, critic = make(), Critic(Recipe.critic)
+    generator, critic = make(), Critic(DEFAULT_CRITIC)
     arms, steps = (list(ARMS)[-1:], 1000) if full else (ARMS, STEPS)
     bends = {arm: train(generator, critic, arm, steps) for arm in arms}
     for arm, bend in bends.items():

@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 
-from bentwood.evaluation.figures import pairs
 from bentwood.evaluation.folder import Arm, Folder
-from bentwood.evaluation.frechet import Moments, frechet_distance
+from bentwood.evaluation.metrics.frechet import Moments, frechet_distance
+from bentwood.evaluation.report.figures import pairs
 
 
 def main(path: str) -> None:

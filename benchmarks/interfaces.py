@@ -26,13 +26,13 @@ from playwright.sync_api import expect, sync_playwright
 
 import bentwood
 from benchmarks.quality import cases
-from bentwood.core.quiet import quiet_libraries
+from bentwood.core.messages import quiet_libraries
 from bentwood.evaluation.detectors import DetectorTest
-from bentwood.evaluation.study import Study
+from bentwood.evaluation.study.study import Study
 from bentwood.workflows.generate import Generation
 from bentwood.workflows.render import strength_sheet
-from bentwood.workflows.shot import Shot
-from tests.browsing import Visit, serving, studio
+from bentwood.workflows.settings import GenerationSettings
+from tests.fixtures.browsing import Visit, serving, studio
 
 PROMPT = "a green truck and a purple bear"
 GLASS, SCENE_GLASS, MODEL = "builtin:glass", "builtin:scene-glass", "--model=builtin"
@@ -61,8 +61,8 @@ def photo(kilopixels: int) -> Path:
 
 
 def generate(sheets: bool = False, number: int = 1, **options) -> None:
-    shots = [Shot(PROMPT, seed, model="builtin", **options) for seed in range(number)]
-    list(Generation(shots, Path(fresh()), sheets, sheets, pipe=pipe()))
+    jobs = [GenerationSettings(PROMPT, seed, model="builtin", **options) for seed in range(number)]
+    list(Generation(jobs, Path(fresh()), sheets, sheets, pipe=pipe()))
 
 
 def evaluate(number: int) -> Path:

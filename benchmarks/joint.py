@@ -13,9 +13,10 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.quality import DEFAULT, cases, draw, rate, save_sheet, verdicts
+from benchmarks.quality import DEFAULT, cases, images_of, rate, save_sheet, verdicts
 from bentwood import load_pipeline
-from bentwood.guidance import joint, run
+from bentwood.guidance import joint
+from bentwood.guidance.corrector import Corrector
 from recipes.transformer import BLOCKS, FOLDER
 
 
@@ -42,19 +43,19 @@ def walled(queries: str, keys: str):
 
 def editing(low: float, high: float):
     """Outside these depths, the edit's share is 0."""
-    on_attention = run.Run._on_attention
+    apply = Corrector.apply
 
-    def within(self, name, attention):
+    def within(self, name, attention, grid, rows, s):
         inside = low <= (int(name.split(".")[1]) + 0.5) / BLOCKS <= high
-        with patch.object(self, "_s", self._s * inside):
-            return on_attention(self, name, attention)
+        return apply(self, name, attention, grid, rows, s * inside)
 
-    return patch.object(run.Run, "_on_attention", within)
+    return patch.object(Corrector, "apply", within)
 
 
+READ_DEPTHS = "bentwood.hosts.diffusers.families.base.READ_DEPTHS"
 VARIANTS = {
-    "read-early": partial(patch, "bentwood.attention.families.READ_DEPTHS", (0, 0.35)),
-    "read-all": partial(patch, "bentwood.attention.families.READ_DEPTHS", (0, 1)),
+    "read-early": partial(patch, READ_DEPTHS, (0, 0.35)),
+    "read-all": partial(patch, READ_DEPTHS, (0, 1)),
     "edit-middle": partial(editing, 0.35, 0.8),
     "no-lead": partial(patch, "bentwood.guidance.schedule.JOINT_LEAD", 0),
     "pixels-pixels": partial(walled, "pixels", "pixels"),
@@ -65,11 +66,10 @@ VARIANTS = {
 
 def main() -> None:
     pipe, todo = load_pipeline(FOLDER), cases(200, 3, seed=100)
-    pipe.set_progress_bar_config(disable=True)
-    before = verdicts(todo, draw(pipe, todo, None))
+    before = verdicts(todo, images_of(pipe, todo, None))
     for name in sys.argv[1:] or VARIANTS:
         with VARIANTS[name]():
-            after = verdicts(todo, guided := draw(pipe, todo, DEFAULT))
+            after = verdicts(todo, guided := images_of(pipe, todo, DEFAULT))
         print(f"{name}: right {rate(after)}; spoiled {rate(before & ~after)}", flush=True)
         save_sheet(Path(f"build/quality/joint-{name}.png"), (guided, after))
 

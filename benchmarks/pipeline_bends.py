@@ -15,28 +15,32 @@ from scipy import ndimage
 
 from benchmarks.quality import cases, verdicts
 from bentwood import Critic, guide, load_bend, load_pipeline, train_bend
-from bentwood.core.pictures import read_picture, resized
-from bentwood.evaluation.judge import Judge
+from bentwood.evaluation.metrics.judge import Judge
+from bentwood.hosts.diffusers.sampling import generate
+from bentwood.media.images import read_image, resized
+from bentwood.media.sheets import enlarged, sheet
 from bentwood.models import DEFAULT_CRITIC
-from bentwood.workflows.sheets import enlarged, sheet
+from bentwood.models.card import builtin_card
 from recipes import scenes
 
 WORK = Path("build/pipeline-bends")
 COUNT = 24
 
 
-def draw(pipe, todo, bend=None, **how):
-    noise = [torch.Generator().manual_seed(case.seed) for case in todo]
+def guided(pipe, todo, bend=None, **how):
+    prompts, seeds = [case.prompt for case in todo], [case.seed for case in todo]
     with guide(pipe, **how) as guidance, bend.attach(pipe) if bend else nullcontext():
-        output = pipe(
-            [c.prompt for c in todo], generator=noise, num_inference_steps=20, guidance_scale=3
-        )
+        output = generate(pipe, prompts, seeds, **builtin_card().sampling)
     return output.images, guidance.reports
+
+
+def kinds(case) -> list[list[str]]:
+    return [obj.text.split() for obj in case.wanted]
 
 
 def right_cases(pipe, objects: int):
     todo = cases(COUNT + 6, objects, seed=100)
-    right = verdicts(todo, pictures := draw(pipe, todo)[0])
+    right = verdicts(todo, pictures := guided(pipe, todo)[0])
     return zip(
         *[pair for *pair, keep in zip(todo, pictures, right, strict=True) if keep][:COUNT],
         strict=True,
@@ -57,7 +61,7 @@ def crop(picture, pixels: np.ndarray):
 
 
 def cosines(critic, pictures, texts) -> np.ndarray:
-    batch = torch.cat([resized(read_picture(p, "white")[None], critic.size) for p in pictures])
+    batch = torch.cat([resized(read_image(p, "white")[None], critic.size) for p in pictures])
     return (critic.pictures(batch) @ torch.stack(list(map(critic.text, texts))).T).numpy()
 
 
@@ -65,9 +69,9 @@ def whole_pictures(pipe, critic, bends) -> None:
     """Training saw prompts of two objects; these have three."""
     todo, plain = right_cases(pipe, 3)
     drawn = {"unbent": plain} | {
-        name: draw(pipe, todo, bend)[0] for name, (_, bend) in bends.items()
+        name: guided(pipe, todo, bend)[0] for name, (_, bend) in bends.items()
     }
-    places = [(i, pixels_of(plain[i], c), t) for i, case in enumerate(todo) for c, t in case.wanted]
+    places = [(i, pixels_of(plain[i], c), t) for i, case in enumerate(todo) for c, t in kinds(case)]
     truth = np.array([scenes.THINGS.index(thing) for _, _, thing in places])
     for name, pictures in drawn.items():
         crops = [crop(pictures[i], pixels) for i, pixels, _ in places]
@@ -90,11 +94,11 @@ def one_object(pipe, critic, bends) -> None:
     todo, plain = right_cases(pipe, 2)
     rows = {"unbent": plain}
     for name, (text, bend) in bends.items():
-        rows[name] = [draw(pipe, [c], bends={c.wanted[0][1]: bend})[0][0] for c in todo]
+        rows[name] = [guided(pipe, [c], bends={c.wanted[0].noun: bend})[0][0] for c in todo]
         changes, scores = [], []
         for case, before, after in zip(todo, plain, rows[name], strict=True):
             change = np.abs(np.asarray(after, float) - before).mean(-1)
-            for colour, thing in case.wanted:
+            for colour, thing in kinds(case):
                 changes.append(change[pixels := pixels_of(before, colour)].mean())
                 texts = [text, scenes.phrase(f"{text} {thing}"), scenes.phrase(thing, colour)]
                 scores.append(cosines(critic, [crop(after, pixels)], texts)[0])
@@ -117,9 +121,9 @@ def absent_objects(pipe, bend) -> None:
     """Unguided pictures of three objects often lack one, and give its colour to another."""
     counts = np.zeros((2, 2), int)
     for case in cases(60, 3, seed=100):
-        _, (report,) = draw(pipe, [case], strength=0, bends={t: bend for _, t in case.wanted})
-        (reading,) = Judge().read(draw(pipe, [case], strength=0)[0])
-        for colour, thing in case.wanted:
+        _, (report,) = guided(pipe, [case], strength=0, bends={t: bend for _, t in kinds(case)})
+        (reading,) = Judge().read(guided(pipe, [case], strength=0)[0])
+        for colour, thing in kinds(case):
             if (there := (colour, thing) in reading) or all(thing != t for _, t in reading):
                 counts[int(there), int(f"{colour} {thing}" in report.bent)] += 1
     print(
@@ -131,7 +135,6 @@ def absent_objects(pipe, bend) -> None:
 @torch.no_grad()
 def main() -> None:
     pipe, critic, bends = load_pipeline("builtin"), Critic(DEFAULT_CRITIC), {}
-    pipe.set_progress_bar_config(disable=True)
     texts = {"glass": "stained glass", "gold": "polished gold"}
     for part, name in (("decoder", "glass"), ("denoiser", "glass"), ("denoiser", "gold")):
         options = {"critic": critic, "checkpoint": WORK / f"{part}-{name}.safetensors"}

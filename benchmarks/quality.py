@@ -8,18 +8,20 @@ Every picture is also written to sheets, plain beside guided, framed by the judg
 """
 
 import argparse
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
-from bentwood import Settings, guide, load_pipeline
-from bentwood.evaluation import rates
-from bentwood.evaluation.judge import Judge, is_right
+from bentwood import Settings, load_detector, load_pipeline
+from bentwood.evaluation.cases import Case
+from bentwood.evaluation.methods.table import Method
+from bentwood.evaluation.metrics import rates
+from bentwood.evaluation.metrics.checks import JudgeCheck
 from bentwood.guidance.settings import PRESETS
 from bentwood.models.card import builtin_card
+from bentwood.prompts.files import Wanted
 from recipes import scenes
 
 BATCH = 10
@@ -36,11 +38,11 @@ VARIANTS = PRESETS | {
 }
 
 
-@dataclass(frozen=True)
-class Case:
-    prompt: str
-    wanted: list[tuple[str, str]]
-    seed: int
+def case_of(kinds: list[tuple[str, str]], seed: int = 0) -> Case:
+    """From each object's colour and thing."""
+    prompt = scenes.listing([scenes.phrase(thing, colour) for colour, thing in kinds])
+    wanted = tuple(Wanted(thing, f"{colour} {thing}", 1) for colour, thing in kinds)
+    return Case(prompt, seed, None, wanted)
 
 
 def cases(count: int, objects: int, seed: int) -> list[Case]:
@@ -49,33 +51,28 @@ def cases(count: int, objects: int, seed: int) -> list[Case]:
     for index in range(count):
         things = rng.choice(scenes.THINGS, objects, replace=False).tolist()
         colours = rng.choice(list(scenes.COLOURS), objects, replace=False).tolist()
-        prompt = scenes.listing(list(map(scenes.phrase, things, colours)))
-        wanted = list(zip(colours, things, strict=True))
-        made.append(Case(prompt, wanted, 10_000 * seed + 1000 * objects + index))
+        kinds = list(zip(colours, things, strict=True))
+        made.append(case_of(kinds, 10_000 * seed + 1000 * objects + index))
     return made
 
 
-def draw(
+def images_of(
     pipe, todo: list[Case], settings: Settings | None, detector=None, **options
 ) -> list[Image.Image]:
     """The cases' pictures; plain without `settings`."""
-    card, pictures = builtin_card(), []
-    options = {"num_inference_steps": card.steps, "guidance_scale": card.scale} | options
+    options = builtin_card().sampling | options
     if hasattr(pipe, "transformer"):
         options["max_sequence_length"] = pipe.tokenizer_3.model_max_length
-    with guide(
-        pipe, preset=settings or DEFAULT, strength=float(settings is not None), detector=detector
-    ):
-        for start in range(0, len(todo), BATCH):
-            batch = todo[start : start + BATCH]
-            noise = [torch.Generator().manual_seed(case.seed) for case in batch]
-            pictures += pipe([case.prompt for case in batch], generator=noise, **options).images
-    return pictures
+    groups = (todo[start : start + BATCH] for start in range(0, len(todo), BATCH))
+    method, trained = Method(settings), detector and load_detector(detector)
+    outputs = (method.generate(pipe, group, trained, **options) for group in groups)
+    return [image for output in outputs for image in output.images]
 
 
-def verdicts(todo: list[Case], pictures: list[Image.Image]) -> np.ndarray:
-    readings = Judge().read(pictures)
-    return np.array([is_right(r, case.wanted) for r, case in zip(readings, todo, strict=True)])
+def verdicts(todo: list[Case], images: list[Image.Image]) -> np.ndarray:
+    """Whether each is right, by the check that `bentwood eval` uses."""
+    check = JudgeCheck()
+    return np.array([check(i, case.wanted).right for i, case in zip(images, todo, strict=True)])
 
 
 def rate(hits: np.ndarray) -> str:
@@ -108,17 +105,16 @@ def main() -> None:
     parser.add_argument("--variants", nargs="*", default=["default"], choices=VARIANTS)
     args = parser.parse_args()
     pipe = load_pipeline(args.model)
-    pipe.set_progress_bar_config(disable=True)
     todo = cases(args.scenes, args.objects, args.seed)
     options = {"num_inference_steps": args.steps, "guidance_scale": args.scale}
     stem = f"build/quality/{Path(args.model).name}-{args.objects}-{args.steps}"
 
-    plain = draw(pipe, todo, None, **options)
+    plain = images_of(pipe, todo, None, **options)
     before = verdicts(todo, plain)
     print(f"plain: right {rate(before)}", flush=True)
     save_sheet(Path(f"{stem}-plain.png"), (plain, before))
     for name in args.variants:
-        guided = draw(pipe, todo, VARIANTS[name], **options)
+        guided = images_of(pipe, todo, VARIANTS[name], **options)
         after = verdicts(todo, guided)
         print(
             f"{name}: right {rate(after)}; fixed {rate(after[~before])}; "

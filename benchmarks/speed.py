@@ -22,20 +22,21 @@ import torch
 
 from benchmarks.sized import MODELS, sized
 from bentwood import Bend, guide
-from bentwood.attention.denoiser import denoiser_of
 from bentwood.bending.canvas import TiledModule
+from bentwood.bending.hosts import host_of
 from bentwood.bending.layers import Layer
-from bentwood.bending.parts import part_of
-from bentwood.bending.pipelines import NOISE
-from bentwood.bending.recipe import Recipe as BendRecipe
 from bentwood.bending.stage import Stage
 from bentwood.core.devices import DTYPES, choose_device, choose_dtype
-from bentwood.core.pictures import resized
-from bentwood.detection.recipe import Recipe
 from bentwood.detection.trained import Detector, Reading
-from bentwood.detection.training import Training
-from bentwood.models.calling import sampling, silenced, takes
+from bentwood.hosts.diffusers.families import family_of
+from bentwood.hosts.diffusers.families.flux import Flux
+from bentwood.hosts.diffusers.parts import NOISE
+from bentwood.hosts.diffusers.sampling import generate, with_defaults
+from bentwood.media.images import resized
 from bentwood.models.origin import Origin
+from bentwood.training.bends.default import DefaultRecipe
+from bentwood.training.detectors.recipe import Recipe
+from bentwood.training.detectors.training import Training
 
 PROMPT = "a red cat and a blue dog"
 
@@ -47,36 +48,36 @@ def opened(args: argparse.Namespace):
 
 def random_detector(pipe) -> Detector:
     """It is sure of boxes everywhere, which is the most work for the steps after it."""
-    denoiser = denoiser_of(pipe)
-    reading, recipe = Reading.of(denoiser, "shares"), Recipe()
+    family = family_of(pipe)
+    reading, recipe = Reading(family.shapes(), "shares"), Recipe()
     network = Training(len(reading.layers), recipe, seed=0).network.eval()
     network.head.bias.data[0] += 3
-    return Detector(network, reading, Origin.of_module(denoiser.module, "random"), {})
+    return Detector(network, reading, Origin.of_module(family.denoiser, "random"), {})
 
 
 def random_bend(pipe, layer: str, channels: int, noise=None) -> Bend:
-    edit = TiledModule(channels, BendRecipe().hidden, "relu", "none", "none", 1, period=64)
-    stage = Stage(Layer(layer, "", (channels, 64, 64)), edit, noise=noise)
-    return Bend(Origin.of_module(part_of(pipe, layer), "random"), (stage,))
+    edit = TiledModule(channels, DefaultRecipe.hidden, "relu", "none", "none", 1, period=64)
+    stage = Stage(Layer(layer, "", (channels, 64, 64)), edit.eval(), noise=noise)
+    return Bend(Origin.of_module(host_of(pipe).part(layer), "random"), (stage,))
 
 
 def blotchy(pipe, side: int) -> torch.Tensor:
     """Latents with large shapes in them; on plain noise, a random transformer's maps have none."""
-    denoiser = denoiser_of(pipe)
-    channels = denoiser.module.config.in_channels // (4 if denoiser.family.packed else 1)
+    family = family_of(pipe)
+    channels = family.denoiser.config.in_channels // (4 if isinstance(family, Flux) else 1)
     coarse = torch.randn(1, channels, 4, 4, generator=torch.Generator().manual_seed(0))
     latents = 3 * resized(coarse, side // pipe.vae_scale_factor)
-    return denoiser.packed(latents).to(pipe._execution_device, denoiser.module.dtype)
+    return family.pack(latents).to(pipe._execution_device, family.denoiser.dtype)
 
 
 def run(pipe, steered: bool, mode: str, steps: int, on_step=float) -> None:
-    options = sampling(pipe, {"generator": torch.Generator().manual_seed(0)}, steps)
+    options = with_defaults(pipe, {}, steps)
     if hasattr(pipe, "transformer"):
         options["latents"] = blotchy(pipe, options["height"])
-    if takes(pipe, "complex_human_instruction"):
+    if family_of(pipe).takes("complex_human_instruction"):
         options["complex_human_instruction"] = None
     guidance = None
-    with silenced(pipe, on_step), ExitStack() as stack:
+    with ExitStack() as stack:
         if steered and mode == "bends":
             stack.enter_context(
                 random_bend(pipe, "vae.decoder.up_blocks.0.resnets.2", 512).attach(pipe)
@@ -85,7 +86,14 @@ def run(pipe, steered: bool, mode: str, steps: int, on_step=float) -> None:
         elif steered:
             detector = random_detector(pipe) if mode == "detector" else None
             guidance = stack.enter_context(guide(pipe, detector=detector))
-        pipe(PROMPT, output_type="pt" if mode == "bends" else "latent", **options)
+        generate(
+            pipe,
+            [PROMPT],
+            [0],
+            on_step,
+            output_type="pt" if mode == "bends" else "latent",
+            **options,
+        )
     if guidance and not all(seen.regions.found.all() for seen in guidance.reports[0].history):
         raise SystemExit("Editing was not active, so there is nothing to measure.")
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bentwood.core.files import save_weights
-from bentwood.evaluation.judge_net import STRIDE, JudgeNet
+from bentwood.evaluation.metrics.judge import STRIDE, JudgeNet
 from recipes import scenes
 from recipes.autoencoder import trained_autoencoder
 from recipes.scenes import COLOURS, SIZE, THINGS, Item

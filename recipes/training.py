@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bentwood.core.optimisers import warm_and_decay
+from bentwood.training.optimisers import warm_and_decay
 
 WORK = Path("build/recipes")
 WEIGHTS = Path("src/bentwood/models/weights")

@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests.fixtures.inputs import MARKUP
+
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -12,7 +14,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    from tests.parser_scores import SHARED
+    from tests.fixtures.parser_scores import SHARED
 
     if not SHARED.is_dir():
         pytest.skip("the public test data in ../shared is absent")
@@ -21,7 +23,7 @@ def shared():
 
 @pytest.fixture
 def pipe():
-    from tests import tiny
+    from tests.fixtures import tiny
 
     return tiny.sd()
 
@@ -55,19 +57,16 @@ def cli(capsys, monkeypatch, tmp_path):
 
 @pytest.fixture
 def generator():
-    from tests import small
+    from tests.fixtures import small
 
     return small.generator()
 
 
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
-    from tests import small
+    from tests.fixtures import small
 
     return small.save_critic(tmp_path_factory.mktemp("clip"), "CLIP")
-
-
-MARKUP = "=a red cat and a blue dog, <img src=x onerror=\"document.title='hit'\"></script>"
 
 
 @pytest.fixture(scope="session")

@@ -13,15 +13,15 @@ from PIL import Image
 
 import bentwood
 from bentwood import load_bend, parse
-from bentwood.bending import recipe as bend_recipe
 from bentwood.cli.app import app
 from bentwood.core.devices import seeded
-from bentwood.detection import recipe as detector_recipe
 from bentwood.models.card import FOLDER
+from bentwood.training.bends import presets
+from bentwood.training.bends.default import DefaultRecipe
+from bentwood.training.detectors import recipe as detector_recipe
 from recipes.detector import write_coco
-from tests.test_animate import write_sound
+from tests.fixtures.inputs import ROOT, write_sound
 
-ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 OUTCOMES = {
     "README": "guidance.reports[0].guided and glass.part == 'vae.decoder'",
@@ -47,7 +47,7 @@ def commands(page, kind):
 def desk(clip, monkeypatch, tmp_path):
     """The files that the examples name, and trainings of a few steps with a small critic."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(bend_recipe.PRESETS, "default", bend_recipe.Recipe(critic=clip, steps=2))
+    monkeypatch.setitem(presets.PRESETS, "default", DefaultRecipe(critic=clip, steps=2))
     monkeypatch.setitem(detector_recipe.PRESETS, "default", detector_recipe.Recipe(steps=16))
     shutil.copytree(FOLDER, "my-model")
     Path("prompts.txt").write_text("a red cat and a blue dog\na green pear and a white car")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_docs import ROOT
+from tests.fixtures.inputs import ROOT
 
 OFFLINE = """
 import sys

@@ -7,70 +7,47 @@ with bentwood.guide(pipe) as guidance:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from bentwood.bending import HOSTS
 from bentwood.core.errors import BentwoodError
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
 
 if TYPE_CHECKING:
-    from bentwood.bending.bend import Bend
-    from bentwood.bending.files import load_bend
+    from bentwood.bending.bend import Bend, load_bend
     from bentwood.bending.layers import list_layers
-    from bentwood.bending.operations import hand_bend
     from bentwood.detection.files import load_detector
     from bentwood.detection.trained import Detector
     from bentwood.evaluation.evaluate import evaluate
-    from bentwood.guidance.guide import Guidance, guide
     from bentwood.guidance.report import Report
     from bentwood.guidance.settings import Settings
+    from bentwood.hosts.diffusers.guide import Guidance, guide
+    from bentwood.hosts.diffusers.loading import load_pipeline
     from bentwood.models.critics import Critic
     from bentwood.models.generator import Generator
     from bentwood.models.generators import load_generator
-    from bentwood.models.pipelines import load_pipeline
     from bentwood.workflows.animate import animate
+    from bentwood.workflows.hand_bends import hand_bend
     from bentwood.workflows.photographs import bend_picture
-    from bentwood.workflows.train import train_bend
+    from bentwood.workflows.train_bend import train_bend
     from bentwood.workflows.train_detector import train_detector
 
-__all__ = [
-    "Bend",
-    "BentwoodError",
-    "Critic",
-    "Detector",
-    "Generator",
-    "Guidance",
-    "PromptObject",
-    "Report",
-    "Settings",
-    "animate",
-    "bend_picture",
-    "evaluate",
-    "guide",
-    "hand_bend",
-    "list_layers",
-    "load_bend",
-    "load_detector",
-    "load_generator",
-    "load_pipeline",
-    "parse",
-    "train_bend",
-    "train_detector",
-]
+HOSTS.append("bentwood.hosts.diffusers.bends:host_for")
 
 # These need torch, which takes seconds to import.
 _LAZY = {
-    "Guidance": "guidance.guide",
-    "guide": "guidance.guide",
+    "Guidance": "hosts.diffusers.guide",
+    "guide": "hosts.diffusers.guide",
     "Report": "guidance.report",
     "Settings": "guidance.settings",
-    "load_pipeline": "models.pipelines",
+    "load_pipeline": "hosts.diffusers.loading",
     "Bend": "bending.bend",
-    "load_bend": "bending.files",
+    "load_bend": "bending.bend",
     "list_layers": "bending.layers",
-    "hand_bend": "bending.operations",
+    "hand_bend": "workflows.hand_bends",
     "Critic": "models.critics",
     "Generator": "models.generator",
     "load_generator": "models.generators",
-    "train_bend": "workflows.train",
+    "train_bend": "workflows.train_bend",
     "Detector": "detection.trained",
     "load_detector": "detection.files",
     "train_detector": "workflows.train_detector",
@@ -78,6 +55,7 @@ _LAZY = {
     "animate": "workflows.animate",
     "bend_picture": "workflows.photographs",
 }
+__all__ = ["BentwoodError", "PromptObject", "parse", *_LAZY]
 
 
 def __getattr__(name: str) -> object:

@@ -1,44 +1,26 @@
 """A bend, and the ways to play it.
 
 with (glass + turn.adjusted(channels=range(32))).attach(module, strength=0.7):
-    pictures = module(z)
+    images = module(z)
 """
 
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor, nn
-
-from bentwood.bending.layers import editing
-from bentwood.bending.parts import DECODER, attached, is_pipeline, part_name, part_of
-from bentwood.bending.stage import Stage
+from bentwood.bending.files import bend_checksum, read_bend, write_bend
+from bentwood.bending.hosts import host_of
+from bentwood.bending.stage import DECODER, Stage, part_name
 from bentwood.core.errors import InputError
-from bentwood.core.pictures import read_picture
-from bentwood.models.generator import Generator
+from bentwood.media.masks import Mask, read_mask
+from bentwood.models import SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
+from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
-
-Mask = str | Path | Image.Image | Tensor | np.ndarray
-
-
-def read_mask(mask: Mask) -> Tensor:
-    if isinstance(mask, str | Path | Image.Image):
-        values = read_picture(mask, behind="black").mean(0)
-    else:
-        values = torch.as_tensor(mask).detach().to("cpu", torch.float32, copy=True)
-    if values.ndim != 2 or not ((values >= 0) & (values <= 1)).all():
-        raise InputError("The mask is not usable; give a picture, or (height, width) from 0 to 1.")
-    if not values.any():
-        raise InputError("The mask is all black; paint white where the bend should act.")
-    return values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +39,10 @@ class Bend:
         """In a pipeline: "vae.decoder", "unet" or "transformer"."""
         return part_name(self.stages[0].layer.name)
 
+    @property
+    def checksum(self) -> str:
+        return bend_checksum(self.origin, self.stages)
+
     def __add__(self, other: "Bend") -> "Bend":
         if self.part and other.part and (self.part == DECODER) != (other.part == DECODER):
             raise InputError("A decoder's bend and a denoiser's do not chain; attach each alone.")
@@ -68,10 +54,7 @@ class Bend:
         return Bend(self.origin, self.stages + other.stages)
 
     def adjusted(
-        self,
-        strength: float = 1.0,
-        channels: Iterable[int] | None = None,
-        mask: Mask | None = None,
+        self, strength: float = 1.0, channels: Iterable[int] | None = None, mask: Mask | None = None
     ) -> "Bend":
         """This bend, scaled, and kept to some channels or to the white of a mask."""
         if not math.isfinite(strength):
@@ -81,31 +64,21 @@ class Bend:
         stages = (stage.adjusted(float(strength), numbers, values) for stage in self.stages)
         return Bend(self.origin, tuple(stages))
 
-    def _home(self, model: Any) -> nn.Module:
-        if is_pipeline(model):
-            return part_of(model, self.stages[0].layer.name)
-        if not isinstance(
-            module := model.part if isinstance(model, Generator) else model, nn.Module
-        ):
-            raise InputError(
-                f"{type(model).__name__} is not a torch.nn.Module or a pipeline; pass one."
-            )
-        return module
-
     def moved_to(self, generator: Any) -> "Bend":
         """This bend, for another model with the same layers, such as a fine-tune."""
-        if isinstance(generator, Generator):
+        if isinstance(generator, ImageModel):
             return Bend(Origin.of(generator), self.stages)
-        return Bend(Origin.of_module(self._home(generator), self.origin.name), self.stages)
+        part = host_of(generator).part(self.stages[0].layer.name)
+        return Bend(Origin.of_module(part, self.origin.name), self.stages)
 
     def stages_for(self, model: Any) -> list[Stage]:
         """Frozen copies of the stages, if this is the model that they were made for."""
-        if not self.origin.fits(self._home(model)):
+        if not self.origin.fits(host_of(model).part(self.stages[0].layer.name)):
             raise InputError(
                 f"This bend was made for another generator, {self.origin.name}; use that one, "
                 "or, for a fine-tune of it, bend.moved_to(generator) or --force."
             )
-        return [replace(s, edit=deepcopy(s.edit).requires_grad_(False)) for s in self.stages]
+        return [replace(s, edit=deepcopy(s.edit).eval().requires_grad_(False)) for s in self.stages]
 
     @contextmanager
     def attach(
@@ -116,19 +89,29 @@ class Bend:
         channels: Iterable[int] | None = None,
         mask: Mask | None = None,
     ) -> Iterator[None]:
-        """Bend a module, a generator or a stock pipeline inside a `with` block."""
+        """`with bend.attach(module, strength=0.7):` bends it for the length of the block.
+
+        Args:
+            module: a `torch.nn.Module`, a `Generator` or a stock pipeline.
+            strength: 0 is unbent, and 1 is as trained.
+            channels: the only ones to bend.
+            mask: an image, or an array from 0 to 1; only its white parts are bent.
+        """
         stages = self.adjusted(strength, channels, mask).stages_for(module)
-        with ExitStack() as hooks:
-            if is_pipeline(module):
-                hooks.enter_context(attached(module, stages))
-            else:
-                network = module.module if isinstance(module, Generator) else module
-                for stage in stages:
-                    hooks.enter_context(editing(network, stage.layer.name, stage))
+        with host_of(module).attach(stages):
             yield
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file. It replaces a bend of that name, but no other file."""
-        from bentwood.bending.files import save_bend
+        write_bend(Path(path).expanduser(), self.origin, self.stages)
 
-        save_bend(self, Path(path).expanduser())
+
+def load_bend(path: str | Path | Bend) -> Bend:
+    """`load_bend("glass.safetensors")` opens a file, and `"builtin:glass"` a bend that ships."""
+    if isinstance(path, Bend):
+        return path
+    if not isinstance(path, str | Path):
+        raise InputError(f"{type(path).__name__} is not a bend; give one, or its file.")
+    if path in [f"builtin:{name}" for name in (*SHIPPED_BENDS, *SCENE_BENDS)]:
+        path = WEIGHTS / f"bend-{str(path).removeprefix('builtin:')}.safetensors"
+    return Bend(*read_bend(Path(path).expanduser())[:2])

@@ -10,21 +10,21 @@ from torch.nn import functional as F
 
 from bentwood.bending.layers import editing, feature_maps
 from bentwood.bending.modules import BendingModule, with_coordinates
-from bentwood.core.pictures import resized
-from bentwood.models.generator import Generator
+from bentwood.media.images import resized
+from bentwood.models.image_model import ImageModel
 
 SIDES, DEPTH = (8, 16, 32, 64), 8
 GAIN = 12  # the canvas is stored this much smaller, so that it learns this much faster
 WARP = 0.08  # the canvas's greatest shift, in half sides
 SORT_REACH = 0.05  # a sorted row's usual move, in sides
-NUDGE, USUAL_CHANGE = 0.3, 0.033  # noise, in deviations, and what it does to a picture at reach 1
+NUDGE, USUAL_CHANGE = 0.3, 0.033  # noise, in deviations, and what it does to an image at reach 1
 
 
 class CanvasModule(BendingModule):
     """Adds to the activation, starting from zero, in units of each channel's own deviation.
 
-    On an even area, convolutions alone can draw only flat colour or a repeating mesh. The canvas,
-    a learned pyramid of noise, gives them something irregular. Each picture warps it its own way.
+    On an even area, convolutions alone can make only flat colour or a repeating mesh. The canvas,
+    a learned pyramid of noise, gives them something irregular. Each image warps it its own way.
     """
 
     kind = "canvas"
@@ -46,9 +46,9 @@ class CanvasModule(BendingModule):
         self.register_buffer("reach", torch.ones(1))
         self.register_buffer("warp", torch.randn(2, channels, 1, 1))
 
-    def calibrate(self, generator: Generator, layer: str, seeds: Sequence[int]) -> None:
-        """Measure the layer, and how far it moves the picture, so that one rate suits them all."""
-        maps = torch.stack([feature_maps(generator, layer, seed).cpu() for seed in seeds])
+    def calibrate(self, model: ImageModel, layer: str, seeds: Sequence[int]) -> None:
+        """Measure the layer, and how far it moves the image, so that one lr suits them all."""
+        maps = torch.stack([feature_maps(model, layer, seed).cpu() for seed in seeds])
         std, mean = torch.std_mean(maps, (0, 2, 3), correction=0)
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.clamp(min=0.1 * std.mean().item() or 1).view_as(self.std))
@@ -59,9 +59,9 @@ class CanvasModule(BendingModule):
                 noise = F.interpolate(torch.randn(*x.shape[:2], 8, 8), x.shape[2:])
             return x + (NUDGE * self.std * noise).to(x)
 
-        with editing(generator.module, layer, nudged):
-            moved = generator.pictures(seeds)
-        change = (moved - generator.pictures(seeds)).square().mean().sqrt()
+        with editing(model.module, layer, nudged, model.grids):
+            moved = model.pictures(seeds)
+        change = (moved - model.pictures(seeds)).square().mean().sqrt()
         self.reach.copy_((USUAL_CHANGE / change).clamp(0.1, 10))
 
     def _scaled(self, x: Tensor) -> Tensor:
@@ -104,14 +104,14 @@ class TiledModule(CanvasModule):
         super().__init__(*options, **named)
         self.settings["period"] = self.period = period
         self.local = not (self.coordinates or self.dims)
-        self.roams = False  # in training, the canvas lies anywhere, so that it has no seam
 
     def _repeated(self, corner: tuple[int, int], features: Tensor) -> Tensor:
         size = self.period
         wrapped = (resized(level.tile(3, 3)[None], 3 * size) for level in self.canvas)
         canvas = GAIN * torch.cat([level[..., size:-size, size:-size] for level in wrapped], 1)
-        # By the picture's seed, so that it lies still through a denoiser's passes.
-        starts = divmod(torch.initial_seed() * 2654435761 >> 16, size) if self.roams else corner
+        # In training it lies anywhere, so that it has no seam: by the image's seed, so that it
+        # lies still through a denoiser's passes.
+        starts = divmod(torch.initial_seed() * 2654435761 >> 16, size) if self.training else corner
         for dim, start in zip((2, 3), starts, strict=True):
             places = (start + torch.arange(features.shape[dim], device=canvas.device)) % size
             canvas = canvas.index_select(dim, places)

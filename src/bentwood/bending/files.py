@@ -1,14 +1,13 @@
 """The bend file. `docs/formats.md` gives its format."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from bentwood.bending.bend import Bend
 from bentwood.bending.canvas import CanvasModule, TiledModule
 from bentwood.bending.layers import Layer
 from bentwood.bending.modules import BendingModule
@@ -16,38 +15,37 @@ from bentwood.bending.operations import Operation
 from bentwood.bending.stage import Stage
 from bentwood.core.errors import InputError
 from bentwood.core.files import digest, load_weights, save_weights, under, unpacking
-from bentwood.models import SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
 from bentwood.models.origin import Origin
 
 VERSION = 2
 EDITS = {edit.kind: edit for edit in (BendingModule, CanvasModule, TiledModule, Operation)}
 
 
-def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
-    return digest(tensors, metadata["generator"] + metadata["stages"])
-
-
-def _packed(bend: Bend) -> tuple[dict[str, Tensor], dict[str, str]]:
-    tensors, stages = {}, []
-    for i, stage in enumerate(bend.stages):
+def _packed(origin: Origin, stages: Sequence[Stage]) -> tuple[dict[str, Tensor], dict[str, str]]:
+    tensors, records = {}, []
+    for i, stage in enumerate(stages):
         for key, tensor in stage.edit.state_dict().items():
             tensors[f"stages.{i}.edit.{key}"] = tensor.to("cpu", copy=True)
         if stage.mask is not None:
             tensors[f"stages.{i}.mask"] = stage.mask.clone()
         plain = {name: getattr(stage, name) for name in ("recipe", "strength", "channels")}
         edit = {"kind": stage.edit.kind, "edit": stage.edit.settings}
-        stages.append(
-            {"layer": asdict(stage.layer), **edit, **plain}
-            | ({"noise": stage.noise} if stage.noise else {})
-        )
-    return tensors, {"generator": json.dumps(asdict(bend.origin)), "stages": json.dumps(stages)}
+        noise = {"noise": stage.noise} if stage.noise else {}
+        records.append({"layer": asdict(stage.layer), **edit, **plain, **noise})
+    return tensors, {"generator": json.dumps(asdict(origin)), "stages": json.dumps(records)}
 
 
-def checksum(bend: Bend) -> str:
-    return _checksum(*_packed(bend))
+def bend_checksum(origin: Origin, stages: Sequence[Stage]) -> str:
+    tensors, metadata = _packed(origin, stages)
+    return digest(tensors, "".join(metadata.values()))
 
 
-def save_bend(bend: Bend, path: Path, training: Mapping[str, Tensor] | None = None) -> None:
+def write_bend(
+    path: Path,
+    origin: Origin,
+    stages: Sequence[Stage],
+    training: Mapping[str, Tensor] | None = None,
+) -> None:
     """Write the bend, with the state that an unfinished training needs to go on."""
     if path.exists():
         try:
@@ -56,36 +54,23 @@ def save_bend(bend: Bend, path: Path, training: Mapping[str, Tensor] | None = No
             raise InputError(
                 f"{path} exists and is not a bend that this version reads; choose another name."
             ) from error
-    tensors, metadata = _packed(bend)
+    tensors, metadata = _packed(origin, stages)
     tensors |= {f"training.{key}": tensor.cpu() for key, tensor in (training or {}).items()}
-    metadata["checksum"] = _checksum(tensors, metadata)
+    metadata["checksum"] = digest(tensors, "".join(metadata.values()))
     save_weights(path, "bend", VERSION, tensors, metadata)
 
 
-def read_bend(path: Path) -> tuple[Bend, dict[str, Tensor]]:
-    """The bend, and its training state if it is unfinished."""
-    tensors, metadata = load_weights(path, "bend", VERSION)
-    with unpacking(path):
-        if metadata["checksum"] != _checksum(tensors, metadata):
-            raise ValueError("its checksum is wrong")
+def read_bend(path: Path) -> tuple[Origin, tuple[Stage, ...], dict[str, Tensor]]:
+    """The bend's origin and stages, and its training state if it is unfinished."""
+    with unpacking(path, "bend", VERSION, ("generator", "stages")) as (tensors, (model, records)):
         stages = []
-        for i, saved in enumerate(json.loads(metadata["stages"])):
+        for i, saved in enumerate(records):
             with torch.device("meta"):
                 edit = EDITS[saved["kind"]](**saved["edit"])
             edit.load_state_dict(under(f"stages.{i}.edit.", tensors), assign=True)
             layer = Layer(**saved["layer"] | {"shape": tuple(saved["layer"]["shape"])})
             channels = saved["channels"] and tuple(saved["channels"])
-            mask = tensors.get(f"stages.{i}.mask")
-            noise = saved.get("noise") and tuple(saved["noise"])
-            stages.append(
-                Stage(layer, edit, saved["recipe"], saved["strength"], channels, mask, noise)
-            )
-        origin = Origin(**json.loads(metadata["generator"]))
-    return Bend(origin, tuple(stages)), under("training.", tensors)
-
-
-def load_bend(path: str | Path) -> Bend:
-    """Open a bend file, or a bend that ships, such as `"builtin:glass"`."""
-    if path in [f"builtin:{name}" for name in (*SHIPPED_BENDS, *SCENE_BENDS)]:
-        path = WEIGHTS / f"bend-{str(path).removeprefix('builtin:')}.safetensors"
-    return read_bend(Path(path).expanduser())[0]
+            mask, noise = tensors.get(f"stages.{i}.mask"), saved.get("noise")
+            controls = saved["strength"], channels, mask, noise and tuple(noise)
+            stages.append(Stage(layer, edit, saved["recipe"], *controls))
+        return Origin(**model), tuple(stages), under("training.", tensors)

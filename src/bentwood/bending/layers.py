@@ -1,11 +1,11 @@
 """See and edit any layer of any module, through hooks.
 
 with editing(module, "main.8", lambda x: -x):
-    pictures = module(z)
+    images = module(z)
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,11 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from bentwood.attention.denoiser import Denoiser
-from bentwood.attention.families import Grid, family_of, transformer_blocks
 from bentwood.core.devices import is_compiled
 from bentwood.core.errors import InputError, UnsupportedError, check_choice
-from bentwood.models.generator import Generator, first_tensor
+from bentwood.detection.attention import Grid
+from bentwood.models.image_model import ImageModel, first_tensor
 
 
 @dataclass(frozen=True)
@@ -29,32 +28,19 @@ class Layer:
     shape: tuple[int, int, int]  # channels, height, width
 
 
-class _View:
-    """Finds the feature maps in the outputs of a module's layers, while `hooks` last."""
+def _tensor(output: Any, grid: Grid | None) -> Tensor | None:
+    """A layer's main output. A joint block returns the text's tokens, and then the image's."""
+    x = tree_leaves(output)[-1] if grid else first_tensor(output)
+    return x if x is not None and x.is_floating_point() and x.ndim in (2, 3, 4) else None
 
-    def __init__(self, module: nn.Module, hooks: ExitStack) -> None:
-        self._grids: dict[nn.Module, Grid] = {}  # of the blocks of a diffusion transformer
-        for part in module.modules():
-            if (family := family_of(part)) and transformer_blocks(part):
-                note = partial(self._note, Denoiser(part, family))
-                hooks.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
 
-    def _note(self, denoiser: Denoiser, part: nn.Module, args: Any, kwargs: Any) -> None:
-        grid = denoiser.grid(denoiser.arguments(args, kwargs))
-        self._grids |= dict.fromkeys(transformer_blocks(part).values(), grid)
-
-    def tensor(self, layer: nn.Module, output: Any) -> Tensor | None:
-        """A joint block returns the text's tokens, and then the picture's."""
-        x = tree_leaves(output)[-1] if layer in self._grids else first_tensor(output)
-        return x if x is not None and x.is_floating_point() and x.ndim in (2, 3, 4) else None
-
-    def maps(self, layer: nn.Module, x: Tensor) -> Tensor:
-        """(n, channels, height, width). A vector is one pixel; other tokens, a square or a row."""
-        if x.ndim != 3:
-            return x if x.ndim == 4 else x[:, :, None, None]
-        side = math.isqrt(count := x.shape[1])
-        height, width = self._grids.get(layer, (side, side) if side**2 == count else (1, count))
-        return x[:, : height * width].mT.unflatten(2, (height, width))
+def _maps(x: Tensor, grid: Grid | None) -> Tensor:
+    """(n, channels, height, width). A vector is one pixel; other tokens, a square or a row."""
+    if x.ndim != 3:
+        return x if x.ndim == 4 else x[:, :, None, None]
+    side = math.isqrt(count := x.shape[1])
+    height, width = grid or ((side, side) if side**2 == count else (1, count))
+    return x[:, : height * width].mT.unflatten(2, (height, width))
 
 
 def _parts(module: nn.Module) -> dict[str, nn.Module]:
@@ -66,18 +52,23 @@ def _parts(module: nn.Module) -> dict[str, nn.Module]:
 
 
 @contextmanager
-def editing(module: nn.Module, layer: str, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def editing(
+    module: nn.Module,
+    layer: str,
+    edit: Callable[[Tensor], Tensor],
+    grids: Mapping[nn.Module, Grid] = ImageModel.grids,
+) -> Iterator[None]:
     """Pass the layer's output, as maps, through `edit`. A call that skips the layer raises."""
     parts, ran = _parts(module), False
     check_choice("layer", layer, parts)
 
     def after_layer(part: nn.Module, _: Any, output: Any) -> Any:
         nonlocal ran
-        ran, x = True, view.tensor(part, output)
+        ran, x = True, _tensor(output, grids.get(part))
         if x is None:
             raise UnsupportedError(f"The layer {layer!r} gives no feature maps; name another.")
-        y = edit(view.maps(part, x))
-        if x.ndim == 3:  # a reference picture's tokens may follow
+        y = edit(_maps(x, grids.get(part)))
+        if x.ndim == 3:  # a reference image's tokens may follow
             y = torch.cat([y.flatten(2).mT, x[:, y[0, 0].numel() :]], 1)
         y = y.view(x.shape)
         return tree_map(lambda leaf: y if leaf is x else leaf, output)
@@ -91,61 +82,58 @@ def editing(module: nn.Module, layer: str, edit: Callable[[Tensor], Tensor]) -> 
             )
         ran = False
 
-    with ExitStack() as hooks:
-        view = _View(module, hooks)
-        hooks.enter_context(parts[layer].register_forward_hook(after_layer))
-        hooks.enter_context(module.register_forward_hook(after_module))
+    with (
+        parts[layer].register_forward_hook(after_layer),
+        module.register_forward_hook(after_module),
+    ):
         yield
 
 
-def list_layers(
-    generator: Generator, see: Callable[[str, Tensor], None] | None = None
-) -> list[Layer]:
+def list_layers(model: ImageModel, see: Callable[[str, Tensor], None] | None = None) -> list[Layer]:
     """The layers that can be bent, in the order that they finish. `see` gets each one's maps."""
     seen: dict[str, set[Layer]] = {}
 
     def note(name: str, part: nn.Module, _: Any, output: Any) -> None:
-        x = view.tensor(part, output)
-        if x is not None and len(x) == 1 and generator.offers(name, x):
-            channels, height, width = (maps := view.maps(part, x)[0]).shape
+        x = _tensor(output, grid := model.grids.get(part))
+        if x is not None and len(x) == 1 and model.offers(name, x):
+            channels, height, width = (maps := _maps(x, grid)[0]).shape
             if see:
                 see(name, maps)
             layer = Layer(name, type(part).__name__, (channels, height, width))
             seen.setdefault(name, set()).add(layer)
 
     with ExitStack() as hooks:
-        view = _View(generator.module, hooks)
-        for name, part in _parts(generator.module).items():
+        for name, part in _parts(model.module).items():
             hooks.enter_context(part.register_forward_hook(partial(note, name)))
-        generator.pictures([0])
+        model.pictures([0])
     return [layers.pop() for layers in seen.values() if len(layers) == 1]
 
 
-def _nearest(generator: Generator, share: float, most: float = math.inf) -> list[Layer]:
-    """The feature layers whose side is nearest to a share of the picture's, or to `most` pixels."""
-    side = min(share * max(generator.pictures([0]).shape[2:]), most)
+def _nearest(model: ImageModel, share: float, most: float = math.inf) -> list[Layer]:
+    """The feature layers whose side is nearest to a share of the image's, or to `most` pixels."""
+    side = min(share * max(model.pictures([0]).shape[2:]), most)
 
     def distance(layer: Layer) -> tuple[bool, float]:
         channels, *size = layer.shape
         return channels <= 4, abs(math.log(max(size) / side))
 
-    if not (layers := list_layers(generator)):
+    if not (layers := list_layers(model)):
         raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
     least = min(map(distance, layers))
     return [layer for layer in layers if distance(layer) == least]
 
 
-def first_convolution(generator: Generator, share: float) -> Layer:
-    """The kind of layer that the paper bends, at this share of the picture's side."""
-    return min(_nearest(generator, share), key=lambda layer: "Conv" not in layer.kind)
+def first_convolution(model: ImageModel, share: float) -> Layer:
+    """The kind of layer that the paper bends, at this share of the image's side."""
+    return min(_nearest(model, share), key=lambda layer: "Conv" not in layer.kind)
 
 
-def find_layer(generator: Generator, name: str | None) -> Layer:
+def find_layer(model: ImageModel, name: str | None) -> Layer:
     """The named layer; or the last one at the usual share of the side, and at most 64 pixels."""
-    if (name := generator.layer_for(name)) is None:
-        return _nearest(generator, generator.usual_share, 64)[-1]
-    layers = {layer.name: layer for layer in list_layers(generator)}
-    if name not in layers and name in _parts(generator.module):
+    if (name := model.layer_for(name)) is None:
+        return _nearest(model, model.usual_share, 64)[-1]
+    layers = {layer.name: layer for layer in list_layers(model)}
+    if name not in layers and name in _parts(model.module):
         raise InputError(
             f"The layer {name!r} is never called, or gives no feature maps of one shape; name one "
             "of those that `bentwood bend layers` lists."
@@ -154,14 +142,14 @@ def find_layer(generator: Generator, name: str | None) -> Layer:
     return layers[name]
 
 
-def feature_maps(generator: Generator, layer: str, seed: int) -> Tensor:
+def feature_maps(model: ImageModel, layer: str, seed: int) -> Tensor:
     """The layer's output (channels, height, width) for one seed."""
-    kept = []
+    outputs = []
 
     def keep(x: Tensor) -> Tensor:
-        kept.append(x[0].to(torch.float32, copy=True))
+        outputs.append(x[0].to(torch.float32, copy=True))
         return x
 
-    with editing(generator.module, layer, keep):
-        generator.pictures([seed])
-    return kept[0]
+    with editing(model.module, layer, keep, model.grids):
+        model.pictures([seed])
+    return outputs[0]

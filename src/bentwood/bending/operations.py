@@ -3,18 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from inspect import signature
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bentwood.bending.bend import Bend
-from bentwood.bending.layers import find_layer
-from bentwood.bending.pipelines import as_generator
-from bentwood.bending.stage import Stage
 from bentwood.core.errors import InputError, check_choice
-from bentwood.models.origin import Origin
 
 
 def ablate(x: Tensor) -> Tensor:
@@ -63,9 +57,9 @@ def erode(x: Tensor, radius: float = 1) -> Tensor:
     return -dilate(-x, radius)
 
 
-_SPATIAL = (shift, rotate, mirror, erode, dilate)
+SPATIAL = (shift, rotate, mirror, erode, dilate)
 OPERATIONS: dict[str, Callable[..., Tensor]] = {
-    function.__name__: function for function in (ablate, scale, invert, threshold, *_SPATIAL)
+    function.__name__: function for function in (ablate, scale, invert, threshold, *SPATIAL)
 }
 
 
@@ -88,22 +82,3 @@ class Operation(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.function(x, *self.amounts)
-
-
-def hand_bend(generator: Any, operation: str, *amounts: float, layer: str | None = None) -> Bend:
-    """A bend that needs no training: `hand_bend(generator, "rotate", 30)`."""
-    edit, generator = (
-        Operation(operation, amounts),
-        as_generator(generator, layer, num_inference_steps=1),
-    )
-    found = find_layer(generator, layer)
-    if edit.function in _SPATIAL and found.shape[1:] == (1, 1):
-        raise InputError(f"The layer {found.name!r} is one pixel; {operation} a larger one.")
-    if edit.function is shift and any(amounts):
-        sides = found.shape[:0:-1]
-        if not any(round(share * side) % side for share, side in zip(amounts, sides, strict=False)):
-            raise InputError(
-                f"That shift moves none of the layer's {sides[0]} x {sides[1]} pixels; "
-                "give shares of the side, such as 0.25."
-            )
-    return Bend(Origin.of(generator), (Stage(found, edit),))

@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from bentwood.bending.canvas import TiledModule
 from bentwood.bending.layers import Layer
 from bentwood.core.errors import InputError, UnsupportedError
-from bentwood.core.pictures import resized
+from bentwood.media.images import resized
+
+DECODER, DENOISERS = "vae.decoder", ("unet", "transformer")
+
+
+def part_name(layer: str) -> str | None:
+    """The part of a diffusion model that a layer's name points into, if any."""
+    return next((p for p in (DECODER, *DENOISERS) if f"{layer}.".startswith(f"{p}.")), None)
 
 
 class Tile(NamedTuple):
@@ -36,13 +43,13 @@ class Stage:
     def adjusted(self, strength: float, channels: list[int] | None, mask: Tensor | None) -> "Stage":
         stage, (count, *size) = replace(self, strength=self.strength * strength), self.layer.shape
         if channels is not None:
-            kept = sorted(set(channels).intersection(self.channels or range(count)))
-            if not kept or min(channels) < 0 or max(channels) >= count:
+            chosen = sorted(set(channels).intersection(self.channels or range(count)))
+            if not chosen or min(channels) < 0 or max(channels) >= count:
                 raise InputError(
                     f"The layer {self.layer.name!r} has channels 0 to {count - 1}; "
                     "name some of those that the bend acts on."
                 )
-            stage = replace(stage, channels=tuple(kept))
+            stage = replace(stage, channels=tuple(chosen))
         if mask is not None:
             if size == [1, 1]:
                 raise InputError(f"The layer {self.layer.name!r} is one pixel; drop the mask.")
@@ -63,7 +70,7 @@ class Stage:
         if self.strength == 0:
             return x
         if tile and not self.edit.local:
-            raise UnsupportedError("This bend needs the whole picture; turn tiled decoding off.")
+            raise UnsupportedError("This bend needs the whole image; turn tiled decoding off.")
         top, left, whole = tile or Tile(0, 0, (x.shape[2], x.shape[3]))
         corner = [(top, left)] if isinstance(self.edit, TiledModule) else []
         edited = self.edit.to(x.device)(x.float(), *corner)
@@ -75,7 +82,6 @@ class Stage:
             chosen = torch.tensor(self.channels, device=x.device)
             share = share * wide.new_zeros(x.shape[1], 1, 1).index_fill(0, chosen, 1)
         if self.mask is not None:
-            share = share * resized(self.mask, whole)[..., top:, left:][
-                ..., : x.shape[2], : x.shape[3]
-            ].to(wide)
+            mask = resized(self.mask, whole)[..., top : top + x.shape[2], left : left + x.shape[3]]
+            share = share * mask.to(wide)
         return wide.lerp(edited.to(wide), share).to(x.dtype)

@@ -37,7 +37,7 @@ def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Pa
     from bentwood.workflows.demo import bending_demo, guidance_demo, object_demo
 
     with progress_bar() as progress:
-        file = guidance_demo(out, lambda shots: progress.track(shots, description="Drawing"))
+        file = guidance_demo(out, lambda jobs: progress.track(jobs, description="Generating"))
     print(file, bending_demo(out), object_demo(out), sep="\n")
 
 

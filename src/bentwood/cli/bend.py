@@ -10,51 +10,43 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from bentwood.cli.bend_animate import animate
-from bentwood.cli.bend_options import (
-    Factory,
-    Force,
-    GeneratorName,
-    PipelineName,
-    channel_numbers,
-    operation,
-)
+from bentwood.cli.bend_options import Force, Subject, channel_numbers, operation
 from bentwood.cli.bend_train import train
-from bentwood.cli.options import Device, Folder, Scale, Size, Steps, sampling
+from bentwood.cli.options import Folder, grouped, sampling_options
 from bentwood.core.errors import InputError
 from bentwood.workflows.opening import open_model
+from bentwood.workflows.settings import GenerationSettings
 
 bend = Typer(help="Train and play bends.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @bend.command()
+@grouped("subject", Subject)
 def layers(
-    generator: GeneratorName = None,
-    factory: Factory = None,
-    model: PipelineName = None,
+    subject: Subject,
     draw: Annotated[
         list[str] | None, Option(help="Draw this layer's feature maps; may be repeated.")
     ] = None,
     seed: Annotated[int | None, Option(help="The seed of the maps; 0.")] = None,
     out: Annotated[Path | None, Option(help="The folder for the maps; out.")] = None,
     as_json: Annotated[bool, Option("--json", help="List as JSON.")] = False,
-    device: Device = None,
 ) -> None:
     """List the layers that can be bent, as channels x height x width."""
     if as_json if draw else (seed is not None or out):
         raise InputError("--seed and --out go with --draw, and --json without; drop one.")
-    opened = open_model(generator, factory, model, device)
+    opened = open_model(*subject)
     from bentwood.bending.layers import find_layer, list_layers
-    from bentwood.bending.parts import DECODER
-    from bentwood.bending.pipelines import as_generator
-    from bentwood.models.calling import denoiser_name
+    from bentwood.bending.stage import DECODER
+    from bentwood.hosts.diffusers.families import family_of
+    from bentwood.hosts.diffusers.parts import image_model
     from bentwood.workflows.feature_maps import draw_maps
 
     if draw:
         for name in draw:
-            print(draw_maps(as_generator(opened, name), name, seed or 0, out or Path("out")))
+            print(draw_maps(image_model(opened, name), name, seed or 0, out or Path("out")))
         return
-    parts = (DECODER, denoiser_name(opened)) if model else (None,)
-    networks = [as_generator(opened, part, num_inference_steps=1) for part in parts]
+    parts = (DECODER, family_of(opened).part) if subject.model else (None,)
+    networks = [image_model(opened, part, num_inference_steps=1) for part in parts]
     usual = [find_layer(network, None) for network in networks]
     found = [layer for network in networks for layer in list_layers(network)]
     if as_json:
@@ -71,7 +63,11 @@ bend.command()(animate)
 
 
 @bend.command()
+@grouped("subject", Subject)
+@grouped("base", sampling_options)
 def render(
+    subject: Subject,
+    base: GenerationSettings,
     bends: Annotated[
         list[str] | None, Argument(help="Bend files; several form a chain.", show_default=False)
     ] = None,
@@ -83,26 +79,19 @@ def render(
         ),
     ] = None,
     layer: Annotated[str | None, Option(help="The layer of the operations.")] = None,
-    generator: GeneratorName = None,
-    factory: Factory = None,
-    model: PipelineName = None,
-    photo: Annotated[Path | None, Option(help="Bend this picture, with a decoder's bend.")] = None,
+    photo: Annotated[Path | None, Option(help="Bend this image, with a decoder's bend.")] = None,
     out: Folder = Path("out"),
-    seed: Annotated[int, Option(help="The first picture's seed.")] = 0,
-    count: Annotated[int, Option(help="Pictures a row, on consecutive seeds.")] = 8,
+    seed: Annotated[int, Option(help="The first image's seed.")] = 0,
+    count: Annotated[int, Option(help="Images a row, on consecutive seeds.")] = 8,
     strength: Annotated[float, Option(help="0 is unbent and 1 is as trained.")] = 1.0,
     sweep: Annotated[
         int, Option(min=1, max=256, help="Rows, from unbent up to --strength; 1 is bent alone.")
     ] = 2,
     channels: Annotated[str | None, Option(help="Bend only these, such as 0-31,40.")] = None,
-    mask: Annotated[Path | None, Option(help="Bend only where this picture is white.")] = None,
-    singles: Annotated[bool, Option("--singles", help="Also write each picture alone.")] = False,
+    mask: Annotated[Path | None, Option(help="Bend only where this image is white.")] = None,
+    singles: Annotated[bool, Option("--singles", help="Also write each image alone.")] = False,
     save: Annotated[Path | None, Option(help="Also save all this as one new bend file.")] = None,
-    size: Size = None,
-    steps: Steps = None,
-    scale: Scale = None,
     force: Force = False,
-    device: Device = None,
 ) -> None:
     """Draw a sheet of BENDS and hand-set operations. The generator defaults to the bends' own."""
     if not (bends or op):
@@ -113,34 +102,35 @@ def render(
         raise InputError(f"{save} exists; give --save a new name.")
     if photo and (op or singles or save):
         raise InputError("--photo takes bend files alone; drop --op, --singles and --save.")
-    if photo and (size or steps or scale is not None):
+    if photo and base.sampling:
         raise InputError("A photograph is not sampled; drop --size, --steps and --scale.")
-    drawing = sampling(size, steps, scale)
     operations = [operation(text) for text in op or ()]
     numbers = None if channels is None else channel_numbers(channels)
-    from bentwood.bending.files import load_bend
-    from bentwood.bending.operations import hand_bend
-    from bentwood.bending.parts import is_pipeline
-    from bentwood.bending.pipelines import as_generator
+    from bentwood.bending.bend import load_bend
+    from bentwood.hosts.diffusers.families import is_pipeline
+    from bentwood.hosts.diffusers.parts import image_model
+    from bentwood.workflows.hand_bends import hand_bend
     from bentwood.workflows.render import render, render_photo
 
     chain = [load_bend(name) for name in bends or ()]
-    opened = open_model(generator, factory, model, device, chain[0] if chain else None)
+    opened = open_model(*subject, chain[0] if chain else None)
     if force:
         chain = [each.moved_to(opened) for each in chain]
     if photo:
         whole = reduce(operator.add, chain).adjusted(strength, numbers)
         print(render_photo(opened, whole, photo, mask, out, {"bends": bends, "strength": strength}))
         return
-    if drawing and not is_pipeline(opened):
+    if base.sampling and not is_pipeline(opened):
         raise InputError("--size, --steps and --scale go with a diffusion model; drop them.")
-    network = as_generator(opened, chain[0].stages[0].layer.name if chain else layer, **drawing)
+    network = image_model(
+        opened, chain[0].stages[0].layer.name if chain else layer, **base.sampling
+    )
     chain += [hand_bend(network, name, *amounts, layer=layer) for name, amounts in operations]
     whole = reduce(operator.add, chain).adjusted(1, numbers, mask)
     dial = [strength * row / (sweep - 1) for row in range(sweep)] if sweep > 1 else [strength]
     title = " ".join([*(Path(name).stem for name in bends or ()), *(op or ())])
     options = {"bends": bends, "op": op, "layer": layer, "channels": channels, "force": force}
-    options |= {"mask": str(mask) if mask else None, **drawing}
+    options |= {"mask": str(mask) if mask else None, **base.sampling}
     seeds = range(seed, seed + count)
     for file in render(network, whole, seeds, dial, out, title, options, singles):
         print(file, flush=True)

@@ -5,19 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bentwood.cli import options
-from bentwood.cli.bend_options import (
-    Factory,
-    Force,
-    GeneratorName,
-    PipelineName,
-    number_pair,
-)
+from bentwood.cli.bend_options import Force, Subject, number_pair
+from bentwood.cli.options import grouped, sampling_options
 from bentwood.core.errors import InputError
 from bentwood.workflows.opening import open_model
+from bentwood.workflows.settings import GenerationSettings
 
 
+@grouped("subject", Subject)
+@grouped("base", sampling_options)
 def animate(
+    subject: Subject,
+    base: GenerationSettings,
     bends: Annotated[list[str], Argument(help="Bend files; several morph into each other.")],
     out: Annotated[Path, Option(help="An .mp4 or .gif file.")] = Path("out/animation.mp4"),
     seconds: Annotated[float | None, Option(help="4, or the length of the sound.")] = None,
@@ -29,40 +28,20 @@ def animate(
     ramp: Annotated[str | None, Option(help="The first and last strength, such as 0:1.")] = None,
     audio: Annotated[Path | None, Option(help="A sound whose loudness sets the strength.")] = None,
     seed: Annotated[int, Option(help="The seed of the first frame.")] = 0,
-    generator: GeneratorName = None,
-    factory: Factory = None,
-    model: PipelineName = None,
-    prompt: Annotated[str | None, Option(help="What a diffusion model draws.")] = None,
-    photo: Annotated[Path | None, Option(help="A picture to bend instead.")] = None,
-    size: options.Size = None,
-    steps: options.Steps = None,
-    scale: options.Scale = None,
+    prompt: Annotated[str | None, Option(help="What a diffusion model generates.")] = None,
+    photo: Annotated[Path | None, Option(help="An image to bend instead.")] = None,
     force: Force = False,
-    device: options.Device = None,
 ) -> None:
     """Write a video of BENDS. The model defaults to the bends' own."""
     if ramp and strength is not None:
         raise InputError("--ramp sets the strength; drop --strength.")
     dial = number_pair(ramp, "--ramp 0:1") if ramp else strength
-    sampling = options.sampling(size, steps, scale)
-    from bentwood.bending.files import load_bend
+    from bentwood.bending.bend import load_bend
     from bentwood.workflows.animate import animate
 
     chain = list(map(load_bend, bends))
-    opened = open_model(generator, factory, model, device, chain[0])
-    print(
-        animate(
-            opened,
-            [each.moved_to(opened) if force else each for each in chain],
-            out,
-            seconds=seconds,
-            fps=fps,
-            loop=loop,
-            strength=dial,
-            sound=audio,
-            seed=seed,
-            prompt=prompt,
-            photo=photo,
-            **sampling,
-        )
-    )
+    opened = open_model(*subject, chain[0])
+    chain = [each.moved_to(opened) if force else each for each in chain]
+    given = base.sampling
+    given.update(seconds=seconds, fps=fps, loop=loop, strength=dial, sound=audio, seed=seed)
+    print(animate(opened, chain, out, prompt=prompt, photo=photo, **given))

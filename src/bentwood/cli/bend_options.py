@@ -1,10 +1,11 @@
 """Options that the `bentwood bend` commands share, and their small notations."""
 
 import re
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from typer import Option
 
+from bentwood.cli.options import Device
 from bentwood.core.errors import InputError
 
 GeneratorName = Annotated[
@@ -18,6 +19,15 @@ Force = Annotated[bool, Option("--force", help="Allow a fine-tune of the bend's 
 Factory = Annotated[
     str | None, Option(help="FILE.py:FUNCTION, which returns your own bentwood.Generator.")
 ]
+
+
+class Subject(NamedTuple):
+    """What to bend. Its fields are the options that name it."""
+
+    generator: GeneratorName = None
+    factory: Factory = None
+    model: PipelineName = None
+    device: Device = None
 
 
 def number_pair(text: str, example: str) -> tuple[float, float]:

@@ -1,72 +1,61 @@
 """`bentwood bend train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Exit, Option
 
-from bentwood.cli.bend_options import (
-    CriticName,
-    Factory,
-    GeneratorName,
-    PipelineName,
-    number_pair,
-    weighted,
-)
-from bentwood.cli.options import Device, Scale, Size, Steps, sampling
+from bentwood.cli.bend_options import CriticName, Subject, number_pair, weighted
+from bentwood.cli.options import grouped, sampling_options
 from bentwood.core.errors import InputError
 from bentwood.prompts.parser import check_length
 from bentwood.workflows.opening import open_model
+from bentwood.workflows.settings import GenerationSettings
 
 
+class RecipeOptions(NamedTuple):
+    layer: Annotated[str | None, Option(help="See `bend layers`; or unet or transformer.")] = None
+    preset: Annotated[str, Option(help="default or paper; it sets the options below.")] = "default"
+    critic: CriticName = None
+    steps: Annotated[int | None, Option(help="Training steps.")] = None
+    batch: Annotated[int | None, Option(help="Images a step.")] = None
+    rate: Annotated[float | None, Option(help="The learning rate.")] = None
+    loss: Annotated[str | None, Option(help="distance or infonce.")] = None
+    temperature: Annotated[float | None, Option(help="InfoNCE's temperature.")] = None
+    activation: Annotated[str | None, Option(help="relu or sine.")] = None
+    coordinates: Annotated[str | None, Option(help="none, xy or xyr.")] = None
+    sort: Annotated[str | None, Option(help="none, width, height or both.")] = None
+    steepness: Annotated[float | None, Option(help="The sorting network's steepness.")] = None
+    hidden: Annotated[int | None, Option(help="The module's hidden channels.")] = None
+    structure: Annotated[float | None, Option(help="How firmly edges are kept; 0 is off.")] = None
+    variety: Annotated[float | None, Option(help="How firmly images stay apart; 0 is off.")] = None
+    seed: Annotated[int, Option(help="The training's seed.")] = 0
+    dtype: Annotated[str | None, Option(help="fp32 or bf16; bf16 where it is fast.")] = None
+
+
+@grouped("subject", Subject)
+@grouped("base", sampling_options, steps="sampling_steps")
+@grouped("recipe", RecipeOptions)
 def train(
+    subject: Subject,
+    base: GenerationSettings,
+    recipe: RecipeOptions,
     prompts: Annotated[
         list[str] | None, Argument(help="Each is TEXT or TEXT::WEIGHT.", show_default=False)
     ] = None,
     image: Annotated[
-        list[str] | None, Option(help="A picture as a prompt: FILE or FILE::WEIGHT.")
+        list[str] | None, Option(help="An image as a prompt: FILE or FILE::WEIGHT.")
     ] = None,
     negative: Annotated[
         list[str] | None, Option(help="What to move away from: TEXT or TEXT::WEIGHT.")
     ] = None,
-    generator: GeneratorName = None,
-    factory: Factory = None,
-    model: PipelineName = None,
     sample: Annotated[
         list[str] | None, Option(help="A prompt for --model to train on; may be repeated.")
     ] = None,
     noise: Annotated[
         str | None, Option(help="The levels at which a denoiser's bend acts; 0:500.")
     ] = None,
-    size: Size = None,
-    sampling_steps: Steps = None,
-    scale: Scale = None,
     out: Annotated[Path, Option(help="A .safetensors file, or a folder.")] = Path("out"),
-    layer: Annotated[
-        str | None,
-        Option(help="The layer to bend; see `bend layers`. 'unet' or 'transformer' is a denoiser."),
-    ] = None,
-    preset: Annotated[str, Option(help="default or paper; it sets the options below.")] = "default",
-    critic: CriticName = None,
-    steps: Annotated[int | None, Option(help="Training steps.")] = None,
-    batch: Annotated[int | None, Option(help="Pictures a step.")] = None,
-    rate: Annotated[float | None, Option(help="The learning rate.")] = None,
-    loss: Annotated[str | None, Option(help="distance or infonce.")] = None,
-    temperature: Annotated[float | None, Option(help="InfoNCE's temperature.")] = None,
-    activation: Annotated[str | None, Option(help="relu or sine.")] = None,
-    coordinates: Annotated[str | None, Option(help="none, xy or xyr.")] = None,
-    sort: Annotated[str | None, Option(help="none, width, height or both.")] = None,
-    steepness: Annotated[float | None, Option(help="The sorting network's steepness.")] = None,
-    hidden: Annotated[int | None, Option(help="The module's hidden channels.")] = None,
-    structure: Annotated[
-        float | None, Option(help="How firmly the unbent edges are kept; 0 is not at all.")
-    ] = None,
-    variety: Annotated[
-        float | None, Option(help="How firmly pictures are kept apart; 0 is not at all.")
-    ] = None,
-    seed: Annotated[int, Option(help="The training's seed.")] = 0,
-    dtype: Annotated[str | None, Option(help="fp32 or bf16; bf16 where it is fast.")] = None,
-    device: Device = None,
 ) -> None:
     """Train a bend toward PROMPTS.
 
@@ -81,41 +70,22 @@ def train(
     texts = [weighted(text, 1) for text in prompts or ()]
     files = [(Path(name), weight) for name, weight in (weighted(each, 1) for each in image or ())]
     levels = number_pair(noise, "--noise 0:500") if noise else None
-    drawing = sampling(size, sampling_steps, scale)
-    if not model and (sample or levels or drawing):
+    if not subject.model and (sample or levels or base.sampling):
         raise InputError("--sample, --noise and the sampling options go with --model; add it.")
-    network = open_model(generator, factory, model, device)
-    from bentwood.bending.objectives import NEGATIVE_WEIGHT
-    from bentwood.bending.pipelines import pipeline_generator
-    from bentwood.workflows.train import bend_name, train_bend
+    network = open_model(*subject)
+    from bentwood.hosts.diffusers.parts import pipeline_part
+    from bentwood.training.bends.objectives import NEGATIVE_WEIGHT
+    from bentwood.workflows.train_bend import bend_name, train_bend
 
-    options: dict[str, Any] = {
-        "negative": [weighted(text, NEGATIVE_WEIGHT) for text in negative or ()],
-        "layer": layer,
-        "preset": preset,
-        "critic": critic,
-        "steps": steps,
-        "batch": batch,
-        "rate": rate,
-        "loss": loss,
-        "temperature": temperature,
-        "activation": activation,
-        "coordinates": coordinates,
-        "sort": sort,
-        "steepness": steepness,
-        "hidden": hidden,
-        "structure": structure,
-        "variety": variety,
-        "seed": seed,
-        "dtype": dtype,
-    }
-    if model:
-        network = pipeline_generator(network, sample, layer, levels, **drawing)
+    away = [weighted(text, NEGATIVE_WEIGHT) for text in negative or ()]
+    options: dict[str, Any] = recipe._asdict() | {"negative": away}
+    if subject.model:
+        network = pipeline_part(network, sample, recipe.layer, levels, **base.sampling)
     if out.suffix.lower() != ".safetensors":
         out = out / bend_name(network, [*texts, *files], options)
     preview = out.with_suffix(".preview.png")
     bend = train_bend(network, [*texts, *files], checkpoint=out, preview=preview, **options)
     if out.exists():
         print(out, preview, sep="\n")
-    if (recipe := bend.stages[0].recipe)["done"] < recipe["steps"]:
+    if (record := bend.stages[0].recipe)["done"] < record["steps"]:
         raise Exit(130)

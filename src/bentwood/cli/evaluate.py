@@ -8,15 +8,16 @@ from typer import Argument, Option
 
 from bentwood.cli import options
 from bentwood.core.messages import say
-from bentwood.models import BUILTIN, DEFAULT_CRITIC, DEFAULT_FEATURES, DEFAULT_MODEL
+from bentwood.models import BUILTIN, DEFAULT_CRITIC, DEFAULT_FEATURES
 from bentwood.models.card import builtin_card
 
 
+@options.grouped("model", options.model_options)
 def evaluate(
+    model: options.Model,
     prompts: Annotated[
         str, Option(help="cc, mro, triples, or a text, CSV, GenEval or COCO captions file.")
     ] = "mro",
-    model: options.Model = DEFAULT_MODEL,
     out: options.Folder = Path("eval"),
     methods: Annotated[
         list[str] | None,
@@ -31,52 +32,32 @@ def evaluate(
         str | None, Option(help="Who looks for the objects: critic, or the built-in model's judge.")
     ] = None,
     reference: Annotated[
-        Path | None, Option(help="A folder of real pictures, for the Fréchet distance.")
+        Path | None, Option(help="A folder of real images, for the Fréchet distance.")
     ] = None,
     features: Annotated[str, Option(help="The model of that distance.")] = DEFAULT_FEATURES,
-    curve: Annotated[int, Option(help="How many cases to draw at scales 2 to 10 too.")] = 0,
+    curve: Annotated[int, Option(help="How many cases to generate at scales 2 to 10 too.")] = 0,
     limit: Annotated[int | None, Option(help="Use a fixed random sample of the prompts.")] = None,
-    count: Annotated[int | None, Option(help="Pictures a prompt: 10 for mro, else 1.")] = None,
-    seed: Annotated[int, Option(help="The first picture's seed; the rest count up.")] = 0,
-    batch: Annotated[int | None, Option(help="Pictures a call; fewer take less memory.")] = None,
+    count: Annotated[int | None, Option(help="Images a prompt: 10 for mro, else 1.")] = None,
+    seed: Annotated[int, Option(help="The first image's seed; the rest count up.")] = 0,
+    batch: Annotated[int | None, Option(help="Images a call; fewer take less memory.")] = None,
     detector: options.DetectorFile = None,
-    size: options.Size = None,
-    steps: options.Steps = None,
-    scale: options.Scale = None,
-    scheduler: options.Scheduler = None,
-    lora: options.Loras = None,
-    dtype: options.Dtype = None,
-    device: options.Device = None,
-    offload: options.Offload = False,
 ) -> None:
     """Compare guidance and its peers with the plain model, and write a report.
 
     The same command resumes a stopped run.
     """
-    base = options.shot(model, size, steps, scale, scheduler, lora, dtype)
-    from bentwood.evaluation import evaluate as library
     from bentwood.evaluation.cases import cases_for
-    from bentwood.evaluation.methods import methods_named
+    from bentwood.evaluation.evaluate import evaluate
+    from bentwood.evaluation.methods.table import methods_named
 
-    card = builtin_card() if model == BUILTIN else None
+    card = builtin_card() if model.settings.model == BUILTIN else None
     cases = cases_for(prompts, card, seed=seed, count=count, limit=limit)
     if methods:
         methods_named(methods)
-    outcome = library.evaluate(
-        base.pipeline(device, offload),
-        cases,
-        out,
-        methods=methods,
-        critic=None if critic.lower() == "none" else critic,
-        check=check,
-        reference=reference,
-        features=features,
-        curve=curve,
-        detector=detector,
-        batch=batch,
-        **base.sampling,
-    )
-    if outcome:
+    given = model.settings.sampling
+    given.update(methods=methods, detector=detector, curve=curve, batch=batch, reference=reference)
+    given.update(critic=None if critic.lower() == "none" else critic, features=features)
+    if outcome := evaluate(model.load(), cases, out, check=check, **given):
         print(outcome.verdict, outcome.report, sep="\n")
 
 
@@ -93,18 +74,15 @@ def study(
     results: Annotated[bool, Option("--results", help="Print the rates so far, and stop.")] = False,
 ) -> None:
     """Let people vote, blind, on an evaluation's pairs. Ctrl-C stops, and prints the rates."""
-    from bentwood.evaluation.study import Study
-    from bentwood.evaluation.study_server import StudyServer
+    from bentwood.evaluation.study.server import StudyServer
+    from bentwood.evaluation.study.study import Study
 
     chosen = Study(folder, method, baseline)
     if not results:
         with StudyServer(chosen, port) as server:
             same = chosen.begin(most_different)
-            say(
-                f"{len(chosen.cases)} pairs"
-                + f"; {same} identical ones are left out" * bool(same)
-                + "."
-            )
+            left_out = f"; {same} identical ones are left out" * bool(same)
+            say(f"{len(chosen.cases)} pairs{left_out}.")
             with suppress(KeyboardInterrupt):
                 print(server.url, flush=True)
                 server.serve_forever()

@@ -9,9 +9,8 @@ from typer import Argument, Option
 from bentwood.cli import options
 from bentwood.core.errors import InputError
 from bentwood.core.messages import progress_bar, say
-from bentwood.models import DEFAULT_MODEL
 from bentwood.prompts.files import Entry, read_prompts
-from bentwood.workflows.shot import shots_for
+from bentwood.workflows.settings import settings_for_each
 
 
 def _box(text: str) -> tuple[str, tuple[float, float, float, float]]:
@@ -31,25 +30,18 @@ def _bends(texts: list[str]) -> tuple[dict[str, str], tuple[str, ...]]:
     return dict(pairs), whole
 
 
+@options.grouped("model", options.model_options)
 def generate(
-    prompt: Annotated[str | None, Argument(help="What to draw.", show_default=False)] = None,
+    model: options.Model,
+    prompt: Annotated[str | None, Argument(help="What to generate.", show_default=False)] = None,
     prompts: Annotated[Path | None, Option(help="A text, CSV or JSON lines file.")] = None,
-    model: options.Model = DEFAULT_MODEL,
     out: options.Folder = Path("out"),
-    seed: Annotated[int, Option(help="The seed of each prompt's first picture.")] = 0,
-    count: Annotated[int, Option(help="Pictures a prompt, on consecutive seeds.")] = 1,
+    seed: Annotated[int, Option(help="The seed of each prompt's first image.")] = 0,
+    count: Annotated[int, Option(help="Images a prompt, on consecutive seeds.")] = 1,
     negative: Annotated[
-        str | None, Option("--negative", "--negative-prompt", help="What not to draw.")
+        str | None, Option("--negative", "--negative-prompt", help="What not to generate.")
     ] = None,
-    size: options.Size = None,
-    steps: options.Steps = None,
-    scale: options.Scale = None,
-    scheduler: options.Scheduler = None,
-    lora: options.Loras = None,
-    dtype: options.Dtype = None,
-    device: options.Device = None,
-    offload: options.Offload = False,
-    strength: Annotated[float, Option(help="From 0, the stock picture, to 1.")] = 1.0,
+    strength: Annotated[float, Option(help="From 0, the stock image, to 1.")] = 1.0,
     preset: Annotated[str, Option(help="default or paper.")] = "default",
     detector: options.DetectorFile = None,
     objects: Annotated[
@@ -60,50 +52,40 @@ def generate(
     ] = None,
     bend: Annotated[
         list[str] | None,
-        Option(help="FILE bends the picture, and OBJECT=FILE one object; may be repeated."),
+        Option(help="FILE bends the image, and OBJECT=FILE one object; may be repeated."),
     ] = None,
     compare: Annotated[bool, Option("--compare", help="Also write plain beside guided.")] = False,
     explain: Annotated[
         bool, Option("--explain", help="Also draw each object's map, box and mask over the steps.")
     ] = False,
 ) -> None:
-    """Generate guided pictures for PROMPT, or for a file of prompts.
+    """Generate guided images for PROMPT, or for a file of prompts.
 
-    Pictures that are already in the folder are kept, so the same command resumes a stopped run.
+    Images that are already in the folder are skipped, so the same command resumes a stopped run.
     """
     if bool(prompt and prompt.strip()) == (prompts is not None):
-        raise InputError("Say what to draw: give either a PROMPT or --prompts FILE.")
+        raise InputError("Say what to generate: give either a PROMPT or --prompts FILE.")
     entries = read_prompts(prompts) if prompts else [Entry(prompt or "")]
     boxes = dict(map(_box, box or ()))
     bends, whole_bends = _bends(bend or [])
-    base = options.shot(model, size, steps, scale, scheduler, lora, dtype)
-    base = replace(
-        base,
-        seed=seed,
-        negative=negative,
-        strength=strength,
-        preset=preset,
-        objects=tuple(objects) if objects else None,
-        boxes=boxes,
-        detector=detector,
-        bends=bends,
-        whole_bends=whole_bends,
-    )
-    shots = shots_for(base, entries, count)
+    base = replace(model.settings, seed=seed, negative=negative, strength=strength, preset=preset)
+    base = replace(base, objects=tuple(objects) if objects else None, detector=detector)
+    base = replace(base, boxes=boxes, bends=bends, whole_bends=whole_bends)
+    jobs = settings_for_each(base, entries, count)
     from bentwood.workflows.generate import Generation
 
-    run = Generation(shots, out, compare, explain, device, offload)
+    run = Generation(jobs, out, compare, explain, model.device, model.offload)
     said: set[str] = set()
-    done = kept = 0
+    done = skipped = 0
     with progress_bar() as progress:
-        task = progress.add_task("Generating", total=len(run.shots))
+        task = progress.add_task("Generating", total=len(run.jobs))
         run.on_step = lambda share: progress.update(task, completed=done + share)
         for done, result in enumerate(run, 1):  # noqa: B007
             print(*result.files, sep="\n", flush=True)
-            kept += result.report is None
+            skipped += result.report is None
             for note in result.notes:
                 if note not in said:
                     say(note)
                     said.add(note)
-    if kept:
-        say(f"{kept} of {done} were already there; change --seed for new pictures.")
+    if skipped:
+        say(f"{skipped} of {done} were already there; change --seed for new images.")

@@ -1,27 +1,25 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
 from bentwood.core.errors import InputError
-from bentwood.models.schedulers import SCHEDULERS
-from bentwood.workflows.shot import Shot
+from bentwood.hosts.diffusers.schedulers import SCHEDULERS
+from bentwood.models import DEFAULT_MODEL
+from bentwood.workflows.settings import GenerationSettings
 
-Model = Annotated[
+ModelName = Annotated[
     str, Option(help="A hub name, a diffusers folder, a checkpoint file, or 'builtin'.")
 ]
 Folder = Annotated[Path, Option(help="The folder to write to.")]
-Size = Annotated[str | None, Option(help="In pixels: 512, or 768x512 for a wide one.")]
-Steps = Annotated[int | None, Option(help="Denoising steps.")]
-Scale = Annotated[float | None, Option(help="The classifier-free guidance scale.")]
-Scheduler = Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")]
-Loras = Annotated[list[str] | None, Option(help="FILE or FILE:WEIGHT; may be repeated.")]
-Dtype = Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on CUDA.")]
 Device = Annotated[str | None, Option(help="cuda, mps or cpu; the first there is.")]
-Offload = Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")]
 DetectorFile = Annotated[
     str | None, Option(help="A trained detector's file, or 'builtin' for the built-in model's.")
 ]
@@ -35,29 +33,56 @@ def _size(text: str | None) -> tuple[int | None, int | None]:
     return int(match[1]), int(match[2] or match[1])
 
 
-def shot(
-    model: str,
-    size: str | None,
-    steps: int | None,
-    scale: float | None,
-    scheduler: str | None,
-    loras: list[str] | None,
-    dtype: str | None,
-) -> Shot:
-    """The model and how to sample from it, checked."""
+def grouped(
+    name: str, build: Callable[..., Any], **renamed: str
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Offer the parameters of `build` in place of the parameter `name`, which gets its result."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        group = {renamed.get(key, key): p for key, p in signature(build).parameters.items()}
+        offered = [p for key, p in signature(command).parameters.items() if key != name]
+        offered += [p.replace(name=key) for key, p in group.items()]
+
+        @wraps(command)
+        def run(**given: Any) -> Any:
+            built = build(**{p.name: given.pop(key) for key, p in group.items()})
+            return command(**given, **{name: built})
+
+        keywords = [p.replace(kind=p.KEYWORD_ONLY) for p in offered]
+        run.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in offered}
+        return run
+
+    return decorate
+
+
+def sampling_options(
+    size: Annotated[str | None, Option(help="In pixels: 512, or 768x512 for a wide one.")] = None,
+    steps: Annotated[int | None, Option(help="Denoising steps.")] = None,
+    scale: Annotated[float | None, Option(help="The classifier-free guidance scale.")] = None,
+) -> GenerationSettings:
     width, height = _size(size)
-    return Shot(
-        width=width,
-        height=height,
-        steps=steps,
-        scale=scale,
-        model=model,
-        scheduler=scheduler,
-        loras=tuple(loras or ()),
-        dtype=dtype,
-    )
+    return GenerationSettings(width=width, height=height, steps=steps, scale=scale)
 
 
-def sampling(size: str | None, steps: int | None, scale: float | None) -> dict[str, Any]:
-    """A pipeline's arguments, checked."""
-    return shot("", size, steps, scale, None, None, None).sampling
+class Model(NamedTuple):
+    settings: GenerationSettings
+    device: str | None
+    offload: bool
+
+    def load(self) -> Any:
+        return self.settings.pipeline(self.device, self.offload)
+
+
+@grouped("base", sampling_options)
+def model_options(
+    base: GenerationSettings,
+    model: ModelName = DEFAULT_MODEL,
+    scheduler: Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")] = None,
+    lora: Annotated[list[str] | None, Option(help="FILE or FILE:WEIGHT; may be repeated.")] = None,
+    dtype: Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on CUDA.")] = None,
+    device: Device = None,
+    offload: Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")] = False,
+) -> Model:
+    settings = replace(base, model=model, scheduler=scheduler, loras=tuple(lora or ()), dtype=dtype)
+    return Model(settings, device, offload)

@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 
-from bentwood.core.quiet import quiet_libraries
+from bentwood.core.messages import quiet_libraries
 
 
 def prepare_process() -> None:

@@ -4,6 +4,7 @@ import time
 import webbrowser
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,40 +12,31 @@ from typer import Option
 
 from bentwood.cli import options
 from bentwood.cli.bend_options import CriticName, Factory, GeneratorName
-from bentwood.core.extras import extra
+from bentwood.core.errors import extra
 from bentwood.core.messages import say
 from bentwood.models import BUILTIN
 
 
+@options.grouped("model", partial(options.model_options, model=BUILTIN))
 def studio(
-    model: options.Model = BUILTIN,
+    model: options.Model,
     generator: GeneratorName = None,
     factory: Factory = None,
     critic: CriticName = None,
     detector: options.DetectorFile = None,
     out: options.Folder = Path("out"),
-    size: options.Size = None,
-    steps: options.Steps = None,
-    scale: options.Scale = None,
-    scheduler: options.Scheduler = None,
-    lora: options.Loras = None,
-    dtype: options.Dtype = None,
-    device: options.Device = None,
-    offload: options.Offload = False,
     port: Annotated[int, Option(help="On this machine; 0 takes the first free one from 7860.")] = 0,
     browser: Annotated[bool, Option(help="Open the page in your browser.")] = True,
 ) -> None:
     """Guide and bend on a local web page. It opens on the built-in models; Ctrl-C stops it."""
     extra("gradio", "studio")
     say("Loading the models.")
-    shot = replace(
-        options.shot(model, size, steps, scale, scheduler, lora, dtype), detector=detector
-    )
     from bentwood.studio.bench import Bench
     from bentwood.studio.server import serving
 
     generator = generator or (None if factory else BUILTIN)
-    bench = Bench(shot, out, generator, factory, critic, device, offload)
+    settings = replace(model.settings, detector=detector)
+    bench = Bench(settings, out, generator, factory, critic, model.device, model.offload)
     with serving(bench, port) as address, suppress(KeyboardInterrupt):
         print(address, flush=True)
         if browser:

@@ -1,1 +1,1 @@
-"""Errors, devices, files and resumable runs."""
+"""Errors, devices, hooks, files and resumable runs."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class BentwoodError(Exception):
@@ -30,7 +32,17 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     """Raise unless `value` is among `choices`, and name them: all, or the nearest of many."""
     if isinstance(value, str) and value in choices:
         return
-    if len(choices) <= 10:
+    if len(choices) <= 11:
         raise InputError(f"There is no {what} {value!r}; use {', '.join(map(repr, choices))}.")
     nearest = ", ".join(map(repr, get_close_matches(str(value), list(choices), cutoff=0)))
     raise InputError(f"There is no {what} {value!r}; the nearest are {nearest}.")
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a library that only the extra `name` installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"This needs {module.split('.')[0]}; pip install 'bentwood[{name}]'."
+        ) from error

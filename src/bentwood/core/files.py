@@ -1,15 +1,14 @@
-"""Atomic writes, pictures that carry their settings, and versioned weight files."""
+"""Atomic writes, and versioned weight files."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image, PngImagePlugin
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -17,7 +16,6 @@ from torch import Tensor
 from bentwood.core.errors import InputError, first_line
 
 MOST_BYTES = 4 * 2**30  # of a weights file
-PNG_KEY = "bentwood"
 
 
 @contextmanager
@@ -40,23 +38,6 @@ def atomic(path: Path) -> Iterator[Path]:
 def save_json(path: Path, content: Any, indent: int | None = None) -> None:
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(content, indent=indent))
-
-
-def save_picture(picture: Image.Image, path: Path, settings: Mapping[str, Any]) -> None:
-    """Write a PNG with the settings that remake it."""
-    info = PngImagePlugin.PngInfo()
-    info.add_itxt(PNG_KEY, json.dumps(settings, ensure_ascii=False))
-    with atomic(path) as scratch:
-        picture.save(scratch, "PNG", pnginfo=info)
-
-
-def picture_settings(path: Path) -> dict[str, Any] | None:
-    """The settings in a picture that `save_picture` wrote; None for any other file."""
-    try:
-        with Image.open(path) as picture:
-            return dict(json.loads(picture.info[PNG_KEY]))
-    except (OSError, KeyError, ValueError):
-        return None
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -84,10 +65,15 @@ def save_weights(
 
 
 @contextmanager
-def unpacking(path: Path) -> Iterator[None]:
-    """Whatever fails while a file's contents are put together means that it is damaged."""
+def unpacking(
+    path: Path, kind: str, version: int, fields: Sequence[str]
+) -> Iterator[tuple[dict[str, Tensor], list[Any]]]:
+    """A file's tensors and JSON fields. Whatever fails in putting them together is damage."""
+    tensors, metadata = load_weights(path, kind, version)
     try:
-        yield
+        if metadata["checksum"] != digest(tensors, "".join(metadata[name] for name in fields)):
+            raise ValueError("its checksum is wrong")
+        yield tensors, [json.loads(metadata[name]) for name in fields]
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{path} is damaged ({first_line(error)[:100]}); get a fresh copy."

@@ -1,6 +1,8 @@
 """Messages and progress go to standard error, so that standard output holds only results."""
 
+import os
 import sys
+import warnings
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -26,3 +28,10 @@ def progress_bar() -> "Progress":
         disable=not console.is_terminal,
         redirect_stdout=sys.stdout.isatty(),
     )
+
+
+def quiet_libraries() -> None:
+    """Hide the libraries' advice to programmers. Call it before they are imported."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("DIFFUSERS_VERBOSITY", "error")
+    warnings.filterwarnings("ignore", message=".*deprecated|torch.meshgrid")

@@ -10,14 +10,11 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeVar
 
 from accelerate.utils.environment import CPUInformation, get_cpu_distributed_information
 from rich.markup import escape
 
-from bentwood.core.errors import InputError
-from bentwood.core.files import picture_settings
 from bentwood.core.messages import duration, progress_bar, say
 
 T = TypeVar("T")
@@ -62,11 +59,4 @@ def result_name(title: str, settings: Mapping[str, Any]) -> str:
     """A safe file stem: the title's first words, and the settings' digest."""
     words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:60]
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
-    return f"{words.rstrip('-') or 'picture'}-{digest}"
-
-
-def is_done(path: Path) -> bool:
-    """Whether a picture of ours is there. Any other file in its place is an error."""
-    if path.exists() and picture_settings(path) is None:
-        raise InputError(f"{path} exists and bentwood did not make it; move it, or change --out.")
-    return path.exists()
+    return f"{words.rstrip('-') or 'image'}-{digest}"

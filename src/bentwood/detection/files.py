@@ -1,7 +1,6 @@
 """The detector file. `docs/formats.md` gives its format."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bentwood.core.errors import InputError
-from bentwood.core.files import digest, load_weights, save_weights, unpacking
+from bentwood.core.files import digest, save_weights, unpacking
 from bentwood.detection.network import Network
 from bentwood.detection.trained import Detector, Reading
 from bentwood.models import BUILTIN, WEIGHTS
@@ -19,10 +18,6 @@ VERSION = 1
 _FIELDS = ("model", "layers", "network", "recipe")
 
 
-def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
-    return digest(tensors, "".join(metadata[field] for field in _FIELDS))
-
-
 def _packed(detector: Detector) -> tuple[dict[str, Tensor], dict[str, str]]:
     network = detector.network
     parts = asdict(detector.origin), detector.reading.layers, network.settings, detector.recipe
@@ -30,7 +25,8 @@ def _packed(detector: Detector) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def checksum(detector: Detector) -> str:
-    return _checksum(*_packed(detector))
+    tensors, metadata = _packed(detector)
+    return digest(tensors, "".join(metadata.values()))
 
 
 def save_detector(detector: Detector, path: Path) -> None:
@@ -45,11 +41,8 @@ def load_detector(source: str | Path | Detector) -> Detector:
     if not isinstance(source, str | Path):
         raise InputError(f"{type(source).__name__} is not a detector; give one, or its file.")
     path = WEIGHTS / "detector.safetensors" if source == BUILTIN else Path(source).expanduser()
-    tensors, metadata = load_weights(path, "detector", VERSION)
-    with unpacking(path):
-        if metadata["checksum"] != _checksum(tensors, metadata):
-            raise ValueError("its checksum is wrong")
-        model, layers, settings, recipe = (json.loads(metadata[field]) for field in _FIELDS)
+    with unpacking(path, "detector", VERSION, _FIELDS) as (tensors, fields):
+        model, layers, settings, recipe = fields
         with torch.device("meta"):
             network = Network(**settings)
         network.load_state_dict(tensors, assign=True)

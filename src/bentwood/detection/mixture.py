@@ -1,4 +1,4 @@
-"""Group a picture's foreground cells into instances, with a mixture of Gaussians.
+"""Group an image's foreground cells into instances, with a mixture of Gaussians.
 
 Each cell has a place and a signature: how its attention divides among the objects. An instance
 is compact in place, at a size and slant of its own, and even in signature. So signatures draw

@@ -1,16 +1,17 @@
 """The paper's latent detector: a YOLO head on a ResNet of stride 1, so any grid will do."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
-from bentwood.attention.families import Grid
-from bentwood.attention.maps import Kind
+from bentwood.detection.maps import Kind
 
 DILATIONS = (1, 2, 1, 4, 1)
 USUAL_SIDE = 5  # cells; an untrained head's boxes have this size
 
 
-def cell_centres(grid: Grid) -> Tensor:
+def cell_centres(grid: Sequence[int]) -> Tensor:
     """(cells, 2): each cell's x and y, as fractions."""
     ys, xs = ((torch.arange(size) + 0.5) / size for size in grid)
     return torch.cartesian_prod(ys, xs).flip(-1)

@@ -1,4 +1,4 @@
-"""Carry coarse regions over to a picture's own edges."""
+"""Carry coarse regions over to an image's own edges."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
-from bentwood.core.pictures import resized
 from bentwood.detection.boxes import Map, Mask
+from bentwood.media.images import resized
 
 SIDE = 160  # the longest side at which regions are spread
 REACH = 2.0  # in cells: how far a region spreads over even colour
@@ -35,8 +35,8 @@ def _likelihoods(pixels: Map, shares: Map) -> Map:
     """How usual each pixel's colour is in each of the (regions, height, width)."""
     bins: Any = tuple((pixels * (BINS - 1)).round().astype(int).reshape(-1, 3).T)
     counts = np.zeros((len(shares), BINS, BINS, BINS))
-    for own, share in zip(counts, shares, strict=True):
-        np.add.at(own, bins, share.ravel())
+    for histogram, share in zip(counts, shares, strict=True):
+        np.add.at(histogram, bins, share.ravel())
     counts = ndimage.gaussian_filter(counts, (0, 0.7, 0.7, 0.7))
     usual = counts / (counts.sum((1, 2, 3), keepdims=True) + 1e-12) + 1e-6
     return usual[:, *bins].reshape(shares.shape)
@@ -46,7 +46,7 @@ def _spread(coarse: Map, pixels: Map, cell: float) -> Map:
     laplacian = _laplacian(pixels)
     ones = sparse.eye_array(laplacian.shape[0], format="csc")
     walker = splu(ones + (REACH * cell) ** 2 * laplacian)
-    # Attention gathers at a picture's rim, so what lies beyond it counts as background.
+    # Attention gathers at an image's rim, so what lies beyond it counts as background.
     objects = ndimage.gaussian_filter(coarse[:-1], (0, SLACK * cell, SLACK * cell), mode="constant")
     nearby, shares = np.array([*objects, 1 + DOUBT - objects.sum(0)]), coarse
     for _ in range(ROUNDS):
@@ -56,21 +56,21 @@ def _spread(coarse: Map, pixels: Map, cell: float) -> Map:
     return shares
 
 
-def outlines(masks: Mask, picture: Tensor) -> Tensor:
-    """Soft (objects, height, width) masks on a (3, height, width) picture. They sum to 1 at most.
+def outlines(masks: Mask, image: Tensor) -> Tensor:
+    """Soft (objects, height, width) masks on a (3, height, width) image. They sum to 1 at most.
 
     Each region, and the background, spreads as in Grady's random walker, from priors of place and
-    colour. A guided filter then fits the result to the picture's full resolution.
+    colour. A guided filter then fits the result to the image's full resolution.
     """
-    picture = picture.detach().float().cpu().nan_to_num().clamp(0, 1)[None]
-    size = picture.shape[2:]
+    image = image.detach().float().cpu().nan_to_num().clamp(0, 1)[None]
+    size = image.shape[2:]
     small = [max(2, round(side * min(1, SIDE / max(size)))) for side in size]
     coarse = resized(torch.from_numpy(np.array([*masks, ~masks.any(0)]))[None].float(), small)[0]
-    pixels = resized(picture, small)[0].movedim(0, -1).double().numpy()
+    pixels = resized(image, small)[0].movedim(0, -1).double().numpy()
     spread = _spread(coarse.double().numpy(), pixels, small[0] / masks.shape[1])
     shares = resized(torch.from_numpy(spread).float()[None], size)
     labels = (shares == shares.amax(1, keepdim=True)).float()
     radius = min(max(1, round(max(size) / SIDE)), min(size) - 1)
-    soft = guided_blur(picture, labels, 2 * radius + 1, 1e-3)[0].clamp(0, 1)
+    soft = guided_blur(image, labels, 2 * radius + 1, 1e-3)[0].clamp(0, 1)
     soft = torch.where(soft < 0.02, 0, soft)
     return (soft / soft.sum(0).clamp(min=1e-6))[:-1]

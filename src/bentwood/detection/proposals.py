@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bentwood.detection.boxes import Box, Detection, Map, iou, suppress
+from bentwood.detection import Box
+from bentwood.detection.boxes import Detection, Map, iou, suppress
 
 Proposals = list[tuple[float, Box]]  # one noun's confidences and boxes, the surest first
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from bentwood.detection.boxes import Box, Map, Mask, box_mask
+from bentwood.detection import Box
+from bentwood.detection.boxes import Map, Mask, box_mask
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""One picture's regions over the steps: detect, suppress, assign, and correct the boundaries."""
+"""One image's regions over the steps: detect, suppress, assign, and correct the boundaries."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bentwood.detection.boxes import Box, Detection, Map, Mask, assign, box_mask, suppress
+from bentwood.detection import Box
+from bentwood.detection.boxes import Detection, Map, Mask, assign, box_mask, suppress
 from bentwood.detection.cores import core
 from bentwood.detection.proposals import Proposals, choose
 from bentwood.detection.regions import (

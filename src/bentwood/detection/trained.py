@@ -1,17 +1,17 @@
 """A trained detector, and the layers that it was trained to read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from bentwood.attention.denoiser import Denoiser
-from bentwood.attention.families import Grid
-from bentwood.attention.maps import Kind, Maps
 from bentwood.core.errors import UnsupportedError
+from bentwood.detection.attention import Grid
 from bentwood.detection.boxes import Map, iou
+from bentwood.detection.maps import Kind, Maps
 from bentwood.detection.network import Network
 from bentwood.detection.proposals import SAME_BOX, Proposals
 from bentwood.models.origin import Origin
@@ -24,17 +24,8 @@ MOST_BOXES = 16  # for one noun
 class Reading:
     """Which maps a detector takes."""
 
-    layers: dict[str, list[int]]  # each one's level, heads, picture channels and text channels
+    layers: dict[str, list[int]]  # each one's level, heads, image channels and text channels
     kind: Kind
-
-    @classmethod
-    def of(cls, denoiser: Denoiser, kind: Kind) -> "Reading":
-        shapes = {}
-        for name in denoiser.read_by_trained:
-            level, module = denoiser.layers[name].level, denoiser.layers[name].module
-            text = getattr(module, "cross_attention_dim", module.query_dim)
-            shapes[name] = [level, module.heads, module.query_dim, text]
-        return cls(shapes, kind)
 
     def maps(self, words: Tensor, nouns: Tensor, grid: Grid) -> Maps:
         return Maps(words if self.kind == "shares" else nouns, grid, list(self.layers), self.kind)
@@ -72,25 +63,21 @@ class Detector:
         found = list(map(_distinct, confidences, boxes.flatten(1, 2).double().numpy()))
         return [found[i : i + maps.shape[1]] for i in range(0, len(found), maps.shape[1])]
 
-    def check(self, denoiser: Denoiser) -> list[str]:
+    def check(self, there: Mapping[str, list[int]], denoiser: nn.Module) -> list[str]:
         """Raise if it was made for other layers; return a note if only the weights differ."""
-        own, there = self.reading.layers, Reading.of(denoiser, self.reading.kind).layers
-        if list(own.items()) != list(there.items()):
-            if lacking := [name for name in own if name not in there]:
+        made = self.reading.layers
+        if list(made.items()) != list(there.items()):
+            name = next((name for name in made if made[name] != there.get(name)), next(iter(made)))
+            reason = (
+                f"{name} had level, heads and widths {made[name]}, and has {there.get(name)} here"
+            )
+            if lacking := [name for name in made if name not in there]:
                 reason = f"it reads {lacking[0]}, which is not among this model's telling layers"
-            elif len(own) != len(there):
-                reason = f"it reads {len(own)} layers, and this model has {len(there)} to read"
-            else:
-                name = next((name for name in own if own[name] != there[name]), next(iter(own)))
-                reason = (
-                    f"{name} had level, heads and widths {own[name]}, and has {there[name]} here"
-                )
+            elif len(made) != len(there):
+                reason = f"it reads {len(made)} layers, and this model has {len(there)} to read"
             raise UnsupportedError(
                 f"The detector was trained for {self.origin.name}: {reason}; "
                 "train one for this model with `bentwood detector train`."
             )
-        if self.origin.fits(denoiser.module):
-            return []
-        return [
-            f"The detector was trained for {self.origin.name}, whose weights differ from these."
-        ]
+        note = f"The detector was trained for {self.origin.name}, whose weights differ from these."
+        return [] if self.origin.fits(denoiser) else [note]

@@ -13,7 +13,7 @@ from bentwood.detection.boxes import Detection, Map, Mask, box_around
 from bentwood.detection.mixture import instances
 from bentwood.detection.regions import otsu
 
-BLUR = 0.04  # of the picture's side
+BLUR = 0.04  # of the image's side
 BACKGROUND = 0.3  # the quantile of a map that counts as its background
 MIN_CONTRAST = 0.2  # a map shows something if its peak stands this far above its background
 CRUMB = 0.15  # a piece with less than this share of its instance is noise
@@ -57,7 +57,7 @@ def _balanced(weights: Map, signatures: Map) -> Map:
 
 
 def _rejoin(labels: NDArray[np.int_], salient: Map) -> None:
-    """Undo the cuts through one round, even blob, if the picture has room for another like it."""
+    """Undo the cuts through one round, even blob, if the image has room for another like it."""
     total = salient.sum(0)
     for a, b in combinations(np.unique(labels[labels >= 0]), 2):
         first, second = labels == a, labels == b

@@ -1,1 +1,1 @@
-"""Judging pictures."""
+"""Judging images."""

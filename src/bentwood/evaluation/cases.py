@@ -1,4 +1,4 @@
-"""What an evaluation draws: each case is a prompt, a seed, and the objects that must show."""
+"""What an evaluation generates: each case is a prompt, a seed, and the objects that must show."""
 
 import random
 from collections.abc import Sequence
@@ -57,13 +57,13 @@ def cases_for(
     picks = sorted(random.Random(0).sample(range(len(entries)), min(limit, len(entries))))
     if not 0 < count * len(picks) <= MAX_CASES:
         raise InputError(
-            f"That is {count * len(picks):,} pictures a method; ask for 1 to {MAX_CASES:,}."
+            f"That is {count * len(picks):,} images a method; ask for 1 to {MAX_CASES:,}."
         )
     wanted = {pick: _wanted(entries[pick]) for pick in picks}
     made: list[Case] = []
     for repeat in range(count):
         for pick in picks:
             entry = entries[pick]
-            own = seed + len(made) if entry.seed is None else entry.seed + repeat
-            made.append(Case(entry.prompt, own, entry.negative, wanted[pick]))
+            case_seed = seed + len(made) if entry.seed is None else entry.seed + repeat
+            made.append(Case(entry.prompt, case_seed, entry.negative, wanted[pick]))
     return list(dict.fromkeys(made))

@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import check_whole
 from bentwood.core.messages import progress_bar, say
-from bentwood.detection.boxes import Box, iou
-from bentwood.detection.captions import captions
-from bentwood.detection.coco import Coco, Scene
-from bentwood.detection.probe import Probe
+from bentwood.detection import Box
+from bentwood.detection.boxes import iou
 from bentwood.detection.proposals import Proposals
 from bentwood.detection.trained import Detector, Reading
 from bentwood.detection.untrained import detect, saliency
-from bentwood.evaluation.detector_figures import Figures
-from bentwood.evaluation.precision import Found, Precision, average_precision, coco_tools
-from bentwood.guidance.guide import guide
+from bentwood.evaluation.metrics.precision import Found, Precision, average_precision, coco_tools
+from bentwood.evaluation.report.detector_figures import Figures
 from bentwood.guidance.report import Report
 from bentwood.guidance.settings import Settings
-from bentwood.models.calling import batches, sampling
-from bentwood.models.generator import check_seed
-from bentwood.workflows.self_teaching import has_rivals, reports_of, with_rivals
+from bentwood.hosts.diffusers.families import family_of
+from bentwood.hosts.diffusers.guide import guide
+from bentwood.hosts.diffusers.sampling import batches, with_defaults
+from bentwood.models.image_model import check_seed
+from bentwood.training.detectors.captions import captions
+from bentwood.training.detectors.coco import Coco, Scene
+from bentwood.training.detectors.probe import Probe
+from bentwood.training.detectors.self_training import has_rivals, reports_of, with_rivals
 
 UNTRAINED = "untrained"
 NOISE_LEVELS = (0, 200, 400, 600, 800)
@@ -46,22 +47,20 @@ def precisions(
     seed: int = 0,
 ) -> dict[str, dict[int, Precision]]:
     """Every detector sees the same noised images. A box counts for the label whose maps gave it."""
-    denoiser, rng = denoiser_of(pipe), np.random.default_rng(seed)
-    readings = [Reading.of(denoiser, "shares"), *(d.reading for d in detectors.values())]
+    family, rng = family_of(pipe), np.random.default_rng(seed)
+    readings = [Reading(family.shapes(), "shares"), *(d.reading for d in detectors.values())]
     probe = Probe(pipe, readings, size)
     found: dict[tuple[str, int], list[Found]] = defaultdict(list)
     with progress_bar() as bar:
         for group in batches(bar.track(range(len(scenes)), description="Measuring mAP"), size):
-            noise = np.tile(levels, (len(group), 1))
-            for i, look, caption, (shares, *maps) in probe.look(
-                [scenes[i] for i in group], noise, rng
-            ):
-                proposals = {UNTRAINED: _untrained(shares[:, -len(denoiser.read) :])}
-                for (name, detector), own in zip(detectors.items(), maps, strict=True):
-                    proposals[name] = detector.propose(own[None])[0]
+            chosen, noise = [scenes[i] for i in group], np.tile(levels, (len(group), 1))
+            for i, column, caption, (shares, *maps) in probe.read(chosen, noise, rng):
+                proposals = {UNTRAINED: _untrained(shares[:, -len(family.layers.read) :])}
+                for (name, detector), inputs in zip(detectors.items(), maps, strict=True):
+                    proposals[name] = detector.propose(inputs[None])[0]
                 for name, by_label in proposals.items():
                     for label, boxes in zip(caption.labels, by_label, strict=True):
-                        found[name, levels[look]] += [(group[i], label, *box) for box in boxes]
+                        found[name, levels[column]] += [(group[i], label, *box) for box in boxes]
     return {
         name: {level: average_precision(scenes, found[name, level]) for level in levels}
         for name in (UNTRAINED, *detectors)
@@ -73,11 +72,11 @@ def _hull(boxes: Sequence[Box]) -> list[float]:
 
 
 def overlaps(report: Report) -> Iterator[tuple[float, float]]:
-    """For each look and each object that ends with a box: the noise, and the IoU with that box."""
-    for look in report.history:
-        for boxes, final in zip(look.regions.boxes, report.boxes, strict=True):
+    """At each detection, for each object that ends with a box: the noise, and its IoU with it."""
+    for step in report.history:
+        for boxes, final in zip(step.regions.boxes, report.boxes, strict=True):
             if final:
-                yield look.noise, float(iou(_hull(boxes), _hull(final))) if boxes else 0.0
+                yield step.noise, float(iou(_hull(boxes), _hull(final))) if boxes else 0.0
 
 
 @dataclass
@@ -112,9 +111,10 @@ class DetectorTest:
         return {noise: float(np.mean(values)) for noise, values in seen.items()}
 
     def run(self, pipe: Any, options: dict[str, Any]) -> Figures:
-        options, prompts, by_noise = sampling(pipe, options), self.prompts, {}
+        options, prompts, by_noise = with_defaults(pipe, options), self.prompts, {}
+        family = family_of(pipe)
         for detector in self.detectors.values():
-            for note in detector.check(denoiser_of(pipe)):
+            for note in detector.check(family.shapes(), family.denoiser):
                 say(note)
         if self.coco:
             scenes = [self.coco[index] for index in range(min(self.count, len(self.coco)))]

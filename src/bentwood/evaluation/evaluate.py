@@ -1,31 +1,30 @@
-"""Draw the same cases in several ways, score them, and write the report."""
+"""Generate the same cases in several ways, score them, and write the report."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import UnsupportedError, check_whole
 from bentwood.core.files import digest
 from bentwood.core.messages import say
-from bentwood.core.pictures import read_picture
 from bentwood.core.runs import paced, this_process
 from bentwood.detection.files import checksum, load_detector
 from bentwood.detection.trained import Detector
 from bentwood.evaluation.cases import Case, cases_for
-from bentwood.evaluation.drawing import SCALES, Drawing, curve_methods
-from bentwood.evaluation.figures import Row, row_of, verdict
 from bentwood.evaluation.folder import Arm, Folder, cases_digest
-from bentwood.evaluation.frechet import Features, Moments, reference_files
-from bentwood.evaluation.methods import METHODS, Method, methods_named
-from bentwood.evaluation.report import save_report
-from bentwood.evaluation.scoring import Scorer
-from bentwood.evaluation.tables import save_tables
+from bentwood.evaluation.methods.table import METHODS, Method, methods_named
+from bentwood.evaluation.metrics.frechet import Features, Moments, reference_files
+from bentwood.evaluation.metrics.scoring import Scorer
+from bentwood.evaluation.report.figures import Row, row_of, verdict
+from bentwood.evaluation.report.page import save_report
+from bentwood.evaluation.report.tables import save_tables
+from bentwood.evaluation.run import SCALES, Run, curve_methods
+from bentwood.hosts.diffusers.families import family_of
+from bentwood.hosts.diffusers.identity import card_of, model_name, pipeline_digest
+from bentwood.hosts.diffusers.sampling import batch_size, with_defaults
+from bentwood.media.images import read_image
 from bentwood.models import DEFAULT_CRITIC, DEFAULT_FEATURES
-from bentwood.models.calling import batch_size, sampling
-from bentwood.models.card import card_of
-from bentwood.models.identity import model_name, pipeline_digest
 
 STEPS = 50  # as the stock pipelines and the paper have it
 
@@ -49,13 +48,13 @@ def _methods(pipe: Any, names: Sequence[str] | None) -> dict[str, Method]:
 
 
 def _reference(folder: Folder, files: Sequence[Path], features: Features | None) -> Moments:
-    moments, kept = Moments(), folder.reference
-    if features and kept.exists():
-        moments.load(kept, len(files))
+    moments, saved = Moments(), folder.reference
+    if features and saved.exists():
+        moments.load(saved, len(files))
     elif features:
         for file in paced(files, len(files), "Reading the reference", shared=False):
-            moments.add(features([read_picture(file, "white")])[0])
-        moments.save(kept)
+            moments.add(features([read_image(file, "white")])[0])
+        moments.save(saved)
     return moments
 
 
@@ -78,12 +77,12 @@ def evaluate(
 
     The same call resumes. Of several processes, the first writes the report; the rest get None.
     """
-    denoiser, card = denoiser_of(pipe), card_of(pipe)
-    options = sampling(pipe, options, STEPS)
+    family, card = family_of(pipe), card_of(pipe)
+    options = with_defaults(pipe, options, STEPS)
     ready = isinstance(prompts, list) and prompts and isinstance(prompts[0], Case)
     cases: list[Case] = prompts if ready else cases_for(prompts, card)  # type: ignore[assignment, arg-type]
     chosen, trained = _methods(pipe, methods), load_detector(detector) if detector else None
-    for note in trained.check(denoiser) if trained else ():
+    for note in trained.check(family.shapes(), family.denoiser) if trained else ():
         say(note)
     batch = batch_size((options["height"], options["width"])) if batch is None else batch
     check_whole("batch", batch, 1, 256)
@@ -110,7 +109,9 @@ def evaluate(
     )
     folder, first = Folder.claim(Path(out).expanduser(), settings), this_process().rank == 0
     moments = _reference(folder, files, scorer.features if first else None)
-    Drawing(pipe, folder, cases, chosen, trained, scorer).run()
+    (run := Run(pipe, folder, cases, chosen, trained, scorer)).run()
+    for note in run.notes:
+        say(note)
     if not first:
         return None
 

@@ -57,7 +57,7 @@ class Folder:
             save_json(path / INDEX, content)
         folder, wanted = cls.open(path), json.loads(json.dumps(settings))
         if changed := [key for key in wanted if folder.settings.get(key) != wanted[key]]:
-            if not (path / "pictures").exists():  # it failed before its first picture
+            if not (path / "pictures").exists():  # it failed before its first image
                 for file in (folder.memory, folder.reference):
                     file.unlink(missing_ok=True)
                 save_json(path / INDEX, content)
@@ -79,7 +79,7 @@ class Folder:
     def _stem(self, index: int, arm: Arm) -> str:
         return f"{index:05}-{digest({}, json.dumps([index, arm.method, arm.scale]))[:12]}"
 
-    def picture(self, index: int, arm: Arm) -> Path:
+    def image(self, index: int, arm: Arm) -> Path:
         return self.path / "pictures" / f"{self._stem(index, arm)}.png"
 
     def scores(self, index: int, arm: Arm) -> Path:

@@ -35,7 +35,7 @@ def _coloured(things: Sequence[str], colours: Sequence[str], rng: random.Random)
 
 
 def prompt_set(name: str, card: Card | None = None) -> list[str]:
-    """With a card, the set is made of the things that its model can draw."""
+    """With a card, the set is made of the things that its model knows."""
     things, colours = (card.things, card.colours) if card else (THINGS, COLOURS)
     size, rng = SETS[name][0], random.Random(name)
     if name != "mro":

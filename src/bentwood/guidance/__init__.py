@@ -1,1 +1,1 @@
-"""Detector Guidance: when to look, and how to correct."""
+"""The engine of Detector Guidance. It knows tensors, tokens and noise levels; a host drives it."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bentwood.attention.families import Grid
-from bentwood.attention.maps import resample, token_matrix
+from bentwood.detection.attention import Grid
+from bentwood.detection.maps import resample, token_matrix
 from bentwood.detection.regions import Regions, widen
 from bentwood.guidance import correction
 from bentwood.guidance.plan import Plan
@@ -53,16 +53,17 @@ class Editor:
         self,
         plans: Sequence[Plan],
         regions: Sequence[Regions],
-        like: Tensor,
+        length: int,
         settings: Settings,
         strength: float,
         joint: bool = False,
+        device: torch.device | str = "cpu",
     ) -> None:
         """With `joint`, logits have a column for each of `tokens`, and one for all other keys."""
-        self._settings, self._strength, self._device = settings, strength, like.device
-        words = token_matrix([plan.tokens for plan in plans], like.shape[1])
+        self._settings, self._strength, self._device = settings, strength, device
+        words = token_matrix([plan.tokens for plan in plans], length)
         positions = sorted({position for plan in plans for own in plan.tokens for position in own})
-        self.tokens = torch.tensor(positions, device=like.device)
+        self.tokens = torch.tensor(positions, device=device)
         self._columns: Tensor | slice = slice(-1) if joint else self.tokens
         words = F.pad(words[..., positions], (0, 1)) if joint else words
         count = words.shape[1]
@@ -82,9 +83,8 @@ class Editor:
         placed = _stacked([r.placed for r in regions], count)
         self._placing = None
         if any(r.placed.any() for r in regions):
-            self._placing = words[:, None].to(like.device), placed[:, None, None].to(like.device)
-        self.has_boxes = any(plan.boxes for plan in plans)
-        self._boxed = torch.tensor([float(bool(plan.boxes)) for plan in plans]).to(like.device)
+            self._placing = words[:, None].to(device), placed[:, None, None].to(device)
+        self._boxed = torch.tensor([float(bool(plan.boxes)) for plan in plans]).to(device)
         self._by_grid: dict[Grid, Pixels] = {}
 
     def _pixels(self, grid: Grid) -> Pixels:

@@ -1,6 +1,6 @@
-"""The correction in joint attention, where picture and text attend to each other and themselves.
+"""The correction in joint attention, where image and text attend to each other and themselves.
 
-Only the picture's attention to the text is edited, and no matrix of all pairs is built. The stock
+Only the image's attention to the text is edited, and no matrix of all pairs is built. The stock
 kernel runs once, with one more channel of values, which adds up the attention that the objects'
 tokens get. Their logits then tell how they share it.
 """
@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bentwood.attention.families import Grid
-from bentwood.attention.tap import Attention
+from bentwood.detection.attention import Attention, Grid
 from bentwood.guidance.correction import TINY
 from bentwood.guidance.editor import Editor
 

@@ -1,15 +1,14 @@
 """For each prompt of a call: its objects, their tokens, and which of them conflict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bentwood.attention.calls import Call
-from bentwood.core.errors import InputError
-from bentwood.detection.boxes import Box
+from bentwood.detection import Box
 from bentwood.guidance.request import Request
 from bentwood.prompts import markup
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
-from bentwood.prompts.tokens import Stretch, token_positions
+from bentwood.prompts.tokens import Segment, token_positions
 
 
 @dataclass(frozen=True)
@@ -24,26 +23,31 @@ class Plan:
     idle: str | None  # why there is nothing to correct
     bent: dict[str, int] = field(default_factory=dict)  # the object of each key of `bends`
 
+    @property
+    def active(self) -> bool:
+        """Whether its objects must be detected."""
+        return self.idle is None or bool(self.bent)
+
 
 def _positions(
-    stretch: Stretch, prompt: str, objects: list[PromptObject]
+    segment: Segment, prompt: str, objects: list[PromptObject]
 ) -> list[tuple[set[int], set[int]]]:
     """The positions of each object's words, and of its noun."""
     groups = [spans for obj in objects for spans in (obj.spans, [obj.noun_span])]
-    found = token_positions(stretch, prompt, groups)
+    found = token_positions(segment, prompt, groups)
     return [(set(words), set(noun)) for words, noun in zip(found[::2], found[1::2], strict=True)]
 
 
 def _located(
-    stretches: list[Stretch], prompts: tuple[str, ...], objects: list[PromptObject], add: bool
+    segments: list[Segment], prompts: tuple[str, ...], objects: list[PromptObject], add: bool
 ) -> list[tuple[PromptObject, set[int], set[int]]]:
-    """Objects with their positions in every stretch, each of which may have a prompt of its own."""
-    positions = _positions(stretches[0], prompts[0], objects)
-    located = [(obj, *own) for obj, own in zip(objects, positions, strict=True)]
-    for stretch, prompt in zip(stretches[1:], prompts[1:], strict=True):
+    """Objects with their positions in every segment, each of which may have a prompt of its own."""
+    positions = _positions(segments[0], prompts[0], objects)
+    located = [(obj, *tokens) for obj, tokens in zip(objects, positions, strict=True)]
+    for segment, prompt in zip(segments[1:], prompts[1:], strict=True):
         seconds = objects if prompt == prompts[0] else parse(prompt)
         unmatched = list(located)
-        for obj, (words, noun) in zip(seconds, _positions(stretch, prompt, seconds), strict=True):
+        for obj, (words, noun) in zip(seconds, _positions(segment, prompt, seconds), strict=True):
             twins = [twin for twin in unmatched if twin[0].noun.lower() == obj.noun.lower()]
             if twins:
                 twin = next((t for t in twins if t[0].text == obj.text), twins[0])
@@ -55,8 +59,8 @@ def _located(
     return located
 
 
-def _plan(stretches: list[Stretch], request: Request, prompts: tuple[str, ...]) -> Plan:
-    located = _located(stretches, prompts, request.objects_of(prompts[0]), request.objects is None)
+def _plan(segments: list[Segment], request: Request, prompts: tuple[str, ...]) -> Plan:
+    located = _located(segments, prompts, request.objects_of(prompts[0]), request.objects is None)
     notes = markup.unapplied(prompts[0])
     objects, tokens, nouns = [], [], []
     for obj, words, noun in located:
@@ -82,20 +86,10 @@ def _plan(stretches: list[Stretch], request: Request, prompts: tuple[str, ...]) 
     )
 
 
-def _prompts(call: Call, request: Request, argument: str) -> list[str]:
-    count = len(call.embeddings) // call.images_per_prompt
-    prompts = call.prompts(argument) or request.prompt
-    if prompts is None:
-        raise InputError("prompt_embeds carry no text; pass it as guide(pipe, prompt=...).")
-    prompts = [prompts] * count if isinstance(prompts, str) else list(prompts)
-    if len(prompts) != count:
-        raise InputError(f"prompt has {len(prompts)} texts for {count} embeddings; give one each.")
-    return prompts
-
-
-def plans_for(call: Call, stretches: list[Stretch], request: Request) -> list[Plan]:
-    """One plan for each image of the call."""
-    texts = list(zip(*(_prompts(call, request, own.argument) for own in stretches), strict=True))
-    plans = {own: _plan(stretches, request, own) for own in dict.fromkeys(texts)}
+def plans_for(
+    prompts: Sequence[tuple[str, ...]], segments: list[Segment], request: Request
+) -> list[Plan]:
+    """One plan for each image, from its prompt in each segment."""
+    plans = {texts: _plan(segments, request, texts) for texts in dict.fromkeys(prompts)}
     request.check_keys({plan.prompt: plan.objects for plan in plans.values()})
-    return [plans[own] for own in texts for _ in range(call.images_per_prompt)]
+    return [plans[texts] for texts in prompts]

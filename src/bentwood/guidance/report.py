@@ -1,21 +1,19 @@
 """What guidance did to one image."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bentwood.detection.boxes import Box
+from bentwood.detection import Box
 from bentwood.detection.regions import Regions
 from bentwood.prompts.objects import PromptObject
 
-NOT_BENT = "{!r} was not found, or its picture not decoded, so it is not bent."
-
 
 @dataclass(frozen=True)
-class Sighting:
-    """One look at the picture, at one noise level."""
+class DetectionStep:
+    """What was detected at one noise level."""
 
     noise: float
     maps: NDArray[np.float32]  # (objects, height, width): the attention on each object's words
@@ -23,22 +21,17 @@ class Sighting:
     layers: Tensor | None = None  # (objects, layers, height, width): a trained detector's input
 
 
-@dataclass
+@dataclass(frozen=True)
 class Report:
     """`boxes` and `masks` are the last ones found, and follow the order of `objects`."""
 
     prompt: str
     objects: list[PromptObject]
-    reason: str | None  # why the picture was left as the stock pipeline makes it; else None
-    notes: list[str] = field(default_factory=list)
-    history: list[Sighting] = field(default_factory=list)
-    bent: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # where, by object's text
-    unbent: list[str] = field(default_factory=list)  # objects whose bend has not acted
-
-    def mark_bent(self, index: int, mask: NDArray[np.float32]) -> None:
-        self.bent[text := self.objects[index].text] = mask
-        self.unbent = [other for other in self.unbent if other != text]
-        self.notes = [note for note in self.notes if note != NOT_BENT.format(text)]
+    reason: str | None  # why the image was left as the stock pipeline makes it; else None
+    notes: list[str]
+    history: list[DetectionStep]
+    bent: dict[str, NDArray[np.float32]]  # where, by object's text
+    unbent: list[str]  # objects whose bend has not acted
 
     @property
     def guided(self) -> bool:

@@ -28,7 +28,7 @@ def _checked_box(key: str, box: Sequence[float]) -> Box:
         pass
     raise InputError(
         f"The box {box!r} for {key!r} is not valid; give (x0, y0, x1, y1) as fractions "
-        "of the picture, with 0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1."
+        "of the image, with 0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1."
     )
 
 

@@ -1,16 +1,25 @@
-"""When to look for regions, and how strongly to correct. Both go by noise level alone."""
+"""When to detect regions, and how strongly to correct. Both go by noise level alone."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from bentwood.attention.calls import Step
+from bentwood.detection.attention import Grid
 from bentwood.guidance.correction import involvement
 from bentwood.guidance.settings import Settings
 
 # Regions serve the steps after the one that finds them. A step that ends this far past the start
-# must look, or a run of few steps would be corrected too late.
+# must detect, or a run of few steps would be corrected too late.
 OVERSHOOT = 50
 JOINT_LEAD = 100
 SETTLED_REUSE = 4  # how many times longer regions are reused once the layout has settled
+
+
+@dataclass(frozen=True)
+class Step:
+    """One pass through the denoiser."""
+
+    noise: float
+    next_noise: float  # where the step ends
+    grid: Grid
 
 
 def for_joint_attention(settings: Settings) -> Settings:
@@ -28,9 +37,9 @@ def is_settled(step: Step, settings: Settings) -> bool:
     return step.noise <= settings.settle
 
 
-def should_look(step: Step, looked_at: float, settings: Settings) -> bool:
-    """The paper's box reuse: look again only when the noise has fallen far enough."""
+def should_detect(step: Step, detected_at: float, settings: Settings) -> bool:
+    """The paper's box reuse: detect again only when the noise has fallen far enough."""
     begun = involvement_at(step, settings) > 0 or step.next_noise <= settings.start - OVERSHOOT
     wait = settings.reuse * (SETTLED_REUSE if is_settled(step, settings) else 1)
-    fallen = looked_at - step.noise
+    fallen = detected_at - step.noise
     return begun and fallen > 0 and fallen >= wait - 1  # timesteps are rounded

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from bentwood.models import WEIGHTS
@@ -21,11 +20,10 @@ class Card:
     bend_demo: list[tuple[str, int]]
     peers: dict[str, dict[str, Any]]  # other methods' options, tuned for this model
 
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return {"num_inference_steps": self.steps, "guidance_scale": self.scale}
+
 
 def builtin_card() -> Card:
     return Card(**json.loads((FOLDER / "card.json").read_text()))
-
-
-def card_of(pipe: Any) -> Card | None:
-    """The card, if this pipeline was loaded as the built-in model."""
-    return builtin_card() if Path(pipe.name_or_path or "") == FOLDER else None

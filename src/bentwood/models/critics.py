@@ -1,4 +1,4 @@
-"""CLIP and SigLIP, which put pictures and texts on one sphere."""
+"""CLIP and SigLIP, which put images and texts on one sphere."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from bentwood.core.devices import DTYPES, choose_device, has_fast_bf16
 from bentwood.core.errors import InputError, UnsupportedError, check_choice
-from bentwood.core.pictures import resized
-from bentwood.models.sources import loading
+from bentwood.media.images import resized
+from bentwood.models.loading import loading, quiet_transformers
 
 
 def _tokens_first(_: nn.Module, args: tuple[Tensor]) -> tuple[Tensor]:
@@ -38,7 +38,10 @@ class Critic:
         dtype = dtype or ("bf16" if has_fast_bf16(self.device) else "fp32")
         check_choice("training dtype", dtype, ("fp32", "bf16"))
         self.dtype = DTYPES[dtype]
-        with loading("critic", self.name, "a CLIP or SigLIP folder", "config.json") as source:
+        with (
+            loading("critic", self.name, "a CLIP or SigLIP folder", "config.json") as source,
+            quiet_transformers(),
+        ):
             config = AutoConfig.from_pretrained(source, trust_remote_code=False)
             if config.model_type not in ("clip", "siglip"):
                 raise UnsupportedError(
@@ -75,11 +78,11 @@ class Critic:
         features = self.model.get_text_features(input_ids=ids.input_ids.to(self.device))
         return F.normalize(features.pooler_output, dim=-1)
 
-    def pictures(self, pictures: Tensor) -> Tensor:
-        """Embed pictures (n, 3, height, width) in [0, 1], differentiably."""
-        pictures = pictures.to(self.device)
-        if pictures.shape[2:] != (self.size, self.size):
-            pictures = resized(pictures, self.size)
-        pixels = ((pictures - self.mean) / self.std).to(self.dtype)
+    def pictures(self, images: Tensor) -> Tensor:
+        """Embed images (n, 3, height, width) in [0, 1], differentiably."""
+        images = images.to(self.device)
+        if images.shape[2:] != (self.size, self.size):
+            images = resized(images, self.size)
+        pixels = ((images - self.mean) / self.std).to(self.dtype)
         features = self.model.get_image_features(pixel_values=pixels)
         return F.normalize(features.pooler_output.float(), dim=-1)

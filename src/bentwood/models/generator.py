@@ -1,39 +1,21 @@
-"""Any network that turns latents into pictures."""
+"""Any network that turns latents into images."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from bentwood.core.devices import seeded
 from bentwood.core.errors import BentwoodError, InputError, first_line
-
-
-def first_tensor(output: Any) -> Tensor | None:
-    """A module's main output: the tensor itself, or the first in a tuple, dict or output class."""
-    return next((leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)), None)
-
-
-def check_seed(seed: int) -> None:
-    if not (isinstance(seed, int) and 0 <= seed < 2**63):
-        raise InputError(f"The seed is {seed!r}; give a whole number from 0 to 2**63 - 1.")
-
-
-def to_images(pictures: Tensor) -> list[Image.Image]:
-    """Pictures (n, 3, height, width) in [0, 1], as PIL images."""
-    pixels = (pictures.detach().clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1)
-    return [Image.fromarray(picture) for picture in pixels.cpu().numpy()]
+from bentwood.models.image_model import ImageModel, first_tensor
 
 
 @dataclass(frozen=True)
-class Generator:
-    """A module, a way to draw its input, and the range of its output.
+class Generator(ImageModel):
+    """A module, a way to sample its input, and the range of its output.
 
         Generator(module, latents=lambda n: torch.randn(n, 100, 1, 1), output_range=(-1, 1))
 
@@ -44,8 +26,7 @@ class Generator:
     latents: Callable[[int], Any]
     output_range: tuple[float, float] = (-1, 1)
     name: str | None = None
-    source: str | None = None  # what `load_generator` needs to load it again
-    usual_share: ClassVar[float] = 1 / 2  # of the picture's side, for the default layer
+    source: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):
@@ -63,52 +44,6 @@ class Generator:
     def device(self) -> torch.device:
         return self._like().device
 
-    @property
-    def part(self) -> nn.Module:
-        """What a bend belongs to."""
-        return self.module
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What else decides its pictures."""
-        return {}
-
-    @property
-    def heavy(self) -> bool:
-        """Whether memory holds the activations of one picture only."""
-        return False
-
-    def layer_for(self, name: str | None) -> str | None:
-        """The layer that a user's choice stands for; None leaves it to be found."""
-        return name
-
-    def offers(self, layer: str, output: Tensor) -> bool:
-        """Whether a layer with this output may be bent."""
-        return True
-
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
-        """Evaluation mode and no weight gradients; then modes, flags and buffers as they were."""
-        modes = [(part, part.training) for part in self.module.modules()]
-        flags = [(weight, weight.requires_grad) for weight in self.module.parameters()]
-        buffers = [
-            (part, name, buffer, buffer.clone())
-            for part, _ in modes
-            for name, buffer in part.named_buffers(recurse=False)
-        ]
-        try:
-            self.module.eval().requires_grad_(False)
-            yield
-        finally:
-            for part, mode in modes:
-                part.training = mode
-            for weight, flag in flags:
-                weight.requires_grad_(flag)
-            for part, name, buffer, value in buffers:
-                if not torch.equal(buffer, value):
-                    buffer.data.copy_(value)
-                setattr(part, name, buffer)
-
     def _call(self, count: int) -> Any:
         like = self._like()
         inputs = tree_map_only(
@@ -120,12 +55,9 @@ class Generator:
             return self.module(**inputs)
         return self.module(*inputs) if isinstance(inputs, tuple | list) else self.module(inputs)
 
-    def draw(self, seed: int, count: int = 1) -> Tensor:
-        """RGB pictures, with black at 0 and white at 1, not clamped. Call it while `frozen`."""
-        check_seed(seed)
+    def _sample(self, count: int) -> Tensor:
         try:
-            with seeded(seed, self.device):
-                pictures = first_tensor(self._call(count))
+            images = first_tensor(self._call(count))
         except BentwoodError:
             raise
         except (RuntimeError, TypeError, ValueError) as error:
@@ -133,22 +65,14 @@ class Generator:
                 f"The generator failed ({first_line(error)[:200]}); check that module(latents(n)) "
                 "runs, and fits in memory."
             ) from error
-        shape = () if pictures is None else tuple(pictures.shape)
-        if pictures is None or len(shape) != 4 or shape[0] != count or shape[1] not in (1, 3, 4):
+        shape = () if images is None else tuple(images.shape)
+        if images is None or len(shape) != 4 or shape[0] != count or shape[1] not in (1, 3, 4):
             raise InputError(
                 f"For {count} latents the generator returned the shape {shape}; it must return "
-                "pictures (n, channels, height, width), with 1, 3 or 4 channels."
+                "images (n, channels, height, width), with 1, 3 or 4 channels."
             )
         black, white = self.output_range
-        pictures = (pictures.float() - black) / (white - black)
+        images = (images.float() - black) / (white - black)
         if shape[1] == 4:
-            return 1 + (pictures[:, :3] - 1) * pictures[:, 3:].clamp(0, 1)
-        return pictures.expand(-1, 3, -1, -1)
-
-    def pictures(self, seeds: Sequence[int]) -> Tensor:
-        """One picture in [0, 1] for each seed. Each is drawn alone, so no batch can change it."""
-        with self.frozen(), torch.no_grad():
-            return torch.cat([self.draw(seed) for seed in seeds]).clamp(0, 1)
-
-    def images(self, seeds: Sequence[int]) -> list[Image.Image]:
-        return to_images(self.pictures(seeds))
+            return 1 + (images[:, :3] - 1) * images[:, 3:].clamp(0, 1)
+        return images.expand(-1, 3, -1, -1)

@@ -15,7 +15,7 @@ from bentwood.core.errors import InputError, first_line
 from bentwood.models import BUILTIN, DEFAULT_GENERATOR, WEIGHTS
 from bentwood.models.generator import Generator
 from bentwood.models.lightweight_gan import from_checkpoint
-from bentwood.models.sources import loading
+from bentwood.models.loading import loading
 
 CHECKPOINT = "model.pt"
 

@@ -58,15 +58,9 @@ class Attention(nn.Module):
         super().__init__()
         inner = HEADS * HEAD_WIDTH
         depthwise = nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False)
-        self.fn = nn.ModuleDict(
-            {
-                "to_q": nn.Conv2d(width, inner, 1, bias=False),
-                "to_kv": nn.ModuleDict(
-                    {"net": nn.Sequential(depthwise, nn.Conv2d(width, 2 * inner, 1, bias=False))}
-                ),
-                "to_out": nn.Conv2d(inner, width, 1),
-            }
-        )
+        kv = nn.Sequential(depthwise, nn.Conv2d(width, 2 * inner, 1, bias=False))
+        q, out = nn.Conv2d(width, inner, 1, bias=False), nn.Conv2d(inner, width, 1)
+        self.fn = nn.ModuleDict({"to_q": q, "to_kv": nn.ModuleDict({"net": kv}), "to_out": out})
         shape = (1, width, 1, 1)
         self.norm = nn.ParameterDict({"g": torch.ones(shape), "b": torch.zeros(shape)})
 
@@ -80,7 +74,7 @@ class Attention(nn.Module):
 
 
 class LightweightGAN(nn.Module):
-    """Latents (n, latent) to pictures in [0, 1]. Block i makes `widths[i]` maps of 8 * 2**i px."""
+    """Latents (n, latent) to images in [0, 1]. Block i makes `widths[i]` maps of 8 * 2**i px."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bentwood.models.generator import Generator
+from bentwood.models.image_model import ImageModel
 
 TENSORS, VALUES = 32, 8
 
@@ -32,9 +32,9 @@ class Origin:
     weights: list[float]
 
     @classmethod
-    def of(cls, generator: Generator) -> "Origin":
-        name = generator.name or type(generator.module).__name__
-        return cls(name, generator.source, _sampled_weights(generator.part))
+    def of(cls, model: ImageModel) -> "Origin":
+        name = model.name or type(model.module).__name__
+        return cls(name, model.source, _sampled_weights(model.part))
 
     @classmethod
     def of_module(cls, module: nn.Module, name: str) -> "Origin":

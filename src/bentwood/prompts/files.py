@@ -29,7 +29,7 @@ Records = Iterator[tuple[int, Mapping[str, Any]]]  # each with its line number
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """An object that a picture of the prompt should show."""
+    """An object that an image of the prompt should show."""
 
     noun: str
     text: str  # with its attributes

@@ -16,7 +16,7 @@ SUBSTANCES = _words("""
     coffee tea water wine beer milk juice soup honey sugar rice paint ink oil gas cash money food
 """)
 
-# Mostly verbs or adjectives in the tagger's lexicon, but things in a picture.
+# Mostly verbs or adjectives in the tagger's lexicon, but things in an image.
 NOUNS = _words("""
     bear rose saw can watch sink fly leaves remote building painting drawing ring swing wing king
     ceiling clothing lighting railing awning pudding dumpling duckling earring stocking rendering

@@ -8,25 +8,23 @@ from threading import Lock
 from typing import Any
 
 from bentwood.bending.bend import Bend
-from bentwood.bending.parts import DECODER
-from bentwood.bending.pipelines import as_generator
-from bentwood.models.calling import denoiser_name
-from bentwood.models.generator import Generator
+from bentwood.bending.stage import DECODER
+from bentwood.hosts.diffusers.families import family_of
+from bentwood.hosts.diffusers.parts import image_model
+from bentwood.models.image_model import ImageModel
+from bentwood.studio.commands import sampling_flags
 from bentwood.workflows.opening import open_model
-from bentwood.workflows.shot import Shot
+from bentwood.workflows.settings import GenerationSettings
 
-GENERATOR, IN_DECODER, IN_DENOISER = SUBJECTS = (
-    "Generator",
-    "Diffusion decoder",
-    "Diffusion denoiser",
-)
+SUBJECTS = "Generator", "Diffusion decoder", "Diffusion denoiser"
+GENERATOR, IN_DECODER, IN_DENOISER = SUBJECTS
 
 
 @dataclass
 class Bench:
     """A subject is one of the three things that can be bent."""
 
-    shot: Shot  # the diffusion model, and how to sample from it
+    settings: GenerationSettings  # the diffusion model, and how to sample from it
     out: Path
     generator: str | None = None
     factory: str | None = None
@@ -38,20 +36,20 @@ class Bench:
 
     def __post_init__(self) -> None:
         self._generator, self.pipe = self.opener(GENERATOR)(), self.opener(IN_DECODER)()
-        self.parts = {GENERATOR: None, IN_DECODER: DECODER, IN_DENOISER: denoiser_name(self.pipe)}
+        self.parts = {GENERATOR: None, IN_DECODER: DECODER, IN_DENOISER: family_of(self.pipe).part}
         self.network = cache(self._network)
 
     def opener(self, subject: str) -> Callable[[], Any]:
         """A way to load the subject's model that another process can take."""
         if subject == GENERATOR:
             return partial(open_model, self.generator, self.factory, None, self.device)
-        return partial(self.shot.pipeline, self.device, self.offload)
+        return partial(self.settings.pipeline, self.device, self.offload)
 
     def model(self, subject: str) -> Any:
         return self._generator if subject == GENERATOR else self.pipe
 
-    def _network(self, subject: str) -> Generator:
-        return as_generator(self.model(subject), self.parts[subject], **self.shot.sampling)
+    def _network(self, subject: str) -> ImageModel:
+        return image_model(self.model(subject), self.parts[subject], **self.settings.sampling)
 
     def subject_of(self, bend: Bend) -> str:
         """Raises unless the bend was made for one of these models."""
@@ -59,8 +57,8 @@ class Bench:
         bend.stages_for(self.model(subject))
         return subject
 
-    def flags(self, subject: str) -> dict[str, Any]:
-        """Those that name the subject's model in a `bentwood bend` command."""
+    def flags(self, subject: str, steps: str = "steps") -> dict[str, Any]:
+        """The subject's model, and how to sample from it, in a `bentwood bend` command."""
         if subject == GENERATOR:
             return {"generator": self.generator, "factory": self.factory}
-        return {"model": self.shot.model}
+        return {"model": self.settings.model} | sampling_flags(self.settings, steps)

@@ -7,19 +7,19 @@ from typing import Any
 
 import gradio as gr
 
-from bentwood.bending.files import load_bend
+from bentwood.bending.bend import load_bend
 from bentwood.core.errors import InputError, check_whole
-from bentwood.core.pictures import open_picture
 from bentwood.core.runs import result_name
+from bentwood.media.images import open_image
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
 from bentwood.prompts.parser import parse
 from bentwood.studio.bench import GENERATOR, SUBJECTS, Bench
-from bentwood.studio.commands import command, generate_command, sampling_flags
-from bentwood.studio.guide_page import EXAMPLE, draw
+from bentwood.studio.commands import command, generate_command
+from bentwood.studio.guide_page import EXAMPLE, generate_for
 from bentwood.studio.tab import Tab, served
 from bentwood.studio.train_page import TrainPage
-from bentwood.studio.widgets import line, picture, remake, told, whole
+from bentwood.studio.widgets import image, line, remake, told, whole
 from bentwood.workflows.animate import SECONDS, animate
 from bentwood.workflows.photographs import MOST_PIXELS
 from bentwood.workflows.render import render_photo, strength_sheet
@@ -42,7 +42,7 @@ class BendPage:
                 with gr.Row():
                     seed, count = whole("Seed", 0, "bend-seed"), whole("Pictures", 4, "count")
             with gr.Column(scale=3):
-                sheet = picture("Bent", "sheet", container=False)
+                sheet = image("Bent", "sheet", container=False)
                 again = remake("bend-command")
                 with gr.Row():
                     load = gr.UploadButton(
@@ -81,14 +81,14 @@ class BendPage:
                 upload = gr.UploadButton("Choose a photograph", variant="primary", elem_id="photo")
                 button = gr.Button("Bend it again", elem_id="bend-photo")
             with gr.Column(scale=3):
-                results = [picture("Bent photograph", "bent-photo"), remake("photo-command")]
+                results = [image("Bent photograph", "bent-photo"), remake("photo-command")]
         tab, _, chain, strength, _ = self._playing
-        kept = upload.upload(self.keep_photo, [tab, upload])
-        for trigger in (kept.success, button.click):
+        stored = upload.upload(self.keep_photo, [tab, upload])
+        for trigger in (stored.success, button.click):
             trigger(self.photograph, [tab, chain, strength], results)
 
     def _object_tab(self) -> None:
-        builtin = self._bench.shot.model == BUILTIN
+        builtin = self._bench.settings.model == BUILTIN
         text, _ = builtin_card().bend_demo[0] if builtin else EXAMPLE
         with gr.Row():
             with gr.Column(scale=2):
@@ -97,13 +97,10 @@ class BendPage:
                 key = gr.Textbox(parse(text)[0].noun, label="The object to bend", elem_id="object")
                 button = gr.Button("Draw", variant="primary", elem_id="bend-object")
             with gr.Column(scale=3):
-                results = [
-                    picture("Bent object", "bent-object"),
-                    line("object-notes"),
-                    remake("object-command"),
-                ]
+                result = image("Bent object", "bent-object")
+                results = [result, line("object-notes"), remake("object-command")]
         button.click(
-            self.one_object, [*self._playing, prompt, key], results, show_progress_on=results[0]
+            self.one_object, [*self._playing, prompt, key], results, show_progress_on=result
         )
 
     def _loop_tab(self) -> None:
@@ -122,7 +119,7 @@ class BendPage:
                     buttons=["download"],
                     elem_id="mp4",
                 )
-                results = [video, picture("Loop", "gif", visible=False), remake("loop-command")]
+                results = [video, image("Loop", "gif", visible=False), remake("loop-command")]
         button.click(self.loop, [*self._playing, seconds, ending, prompt], results)
 
     def offer(self, tab: Tab, subject: str) -> gr.Dropdown:
@@ -141,21 +138,14 @@ class BendPage:
     ) -> tuple[Any, str]:
         bench, seed, count = self._bench, seed or 0, count or 1
         check_whole("The number of pictures", count, 1, MOST_SHOWN)
-        files = [
-            file for file in files if tab.bends[file][0] == subject
-        ]  # it may have just changed
+        files = [f for f in files if tab.bends[f][0] == subject]  # it may have just changed
         with bench.lock:
             bend = tab.chain(files) if files else None
             sheet = strength_sheet(
                 bench.network(subject), bend, range(seed, seed + count), [strength]
             )
-        flags = bench.flags(subject) | {
-            "strength": strength,
-            "sweep": 1,
-            "seed": seed,
-            "count": count,
-        }
-        flags |= {} if subject == GENERATOR else sampling_flags(bench.shot)
+        flags = bench.flags(subject) | {"strength": strength, "sweep": 1}
+        flags |= {"seed": seed, "count": count}
         return sheet, command("bend render", files, **flags) if files else ""
 
     @told()
@@ -170,7 +160,7 @@ class BendPage:
 
     @told()
     def keep_photo(self, tab: Tab, upload: str) -> None:
-        tab.photo = tab.keep(upload, partial(open_picture, most_pixels=MOST_PIXELS))
+        tab.photo = tab.keep(upload, partial(open_image, most_pixels=MOST_PIXELS))
 
     @told()
     def photograph(self, tab: Tab, files: list[str], strength: float) -> tuple[str, str]:
@@ -180,7 +170,7 @@ class BendPage:
         made = {"bends": files, "strength": strength}
         with bench.lock:
             file = render_photo(bench.pipe, bend, tab.photo, None, tab.folder, made)
-        flags = {"model": bench.shot.model, "photo": tab.photo, "strength": strength}
+        flags = {"model": bench.settings.model, "photo": tab.photo, "strength": strength}
         return served(file), command("bend render", files, **flags)
 
     @told()
@@ -197,9 +187,9 @@ class BendPage:
         if subject == GENERATOR:
             raise InputError("Only a diffusion model knows its objects; choose its decoder above.")
         bends = {key: str(tab.saved(files, strength))}
-        shot = replace(self._bench.shot, prompt=prompt, seed=seed or 0, bends=bends)
-        result = draw(self._bench, tab, shot, sheets=False)
-        return served(result.files[0]), " ".join(result.notes), generate_command(shot)
+        settings = replace(self._bench.settings, prompt=prompt, seed=seed or 0, bends=bends)
+        result = generate_for(self._bench, tab, settings, sheets=False)
+        return served(result.files[0]), " ".join(result.notes), generate_command(settings)
 
     @told()
     def loop(
@@ -216,19 +206,13 @@ class BendPage:
         bench, chain = self._bench, tab.saved(files, strength)
         options: dict[str, Any] = {"seconds": seconds, "seed": seed or 0}
         options["prompt"] = None if subject == GENERATOR else prompt
-        sampling = {} if subject == GENERATOR else bench.shot.sampling
+        sampling = {} if subject == GENERATOR else bench.settings.sampling
         file = tab.folder / f"{result_name(chain.stem, options)}.{ending}"
         if not file.exists():
             with bench.lock:
-                animate(
-                    bench.model(subject),
-                    load_bend(chain),
-                    file,
-                    on_frame=gr.Progress(),
-                    **options,
-                    **sampling,
-                )
-        flags = bench.flags(subject) | options | (sampling_flags(bench.shot) if sampling else {})
+                given = options | sampling | {"on_frame": gr.Progress()}
+                animate(bench.model(subject), load_bend(chain), file, **given)
+        flags = bench.flags(subject) | options
         video, gif = (served(file) if ending == kind else None for kind in ("mp4", "gif"))
         remade = command("bend animate", [chain], **flags, out=Path("out", file.name))
         return gr.Video(video, visible=bool(video)), gr.Image(gif, visible=bool(gif)), remade

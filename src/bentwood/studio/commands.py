@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from bentwood.workflows.shot import Shot
+from bentwood.workflows.settings import GenerationSettings
 
 
 def command(name: str, arguments: Sequence[object], **options: Any) -> str:
@@ -21,21 +21,21 @@ def command(name: str, arguments: Sequence[object], **options: Any) -> str:
     return " ".join(["bentwood", name, *words, *flags])
 
 
-def sampling_flags(shot: Shot, steps: str = "steps") -> dict[str, Any]:
-    size = f"{shot.width}x{shot.height}" if shot.width else None
-    return {"size": size, steps: shot.steps, "scale": shot.scale}
+def sampling_flags(settings: GenerationSettings, steps: str = "steps") -> dict[str, Any]:
+    size = f"{settings.width}x{settings.height}" if settings.width else None
+    return {"size": size, steps: settings.steps, "scale": settings.scale}
 
 
-def generate_command(shot: Shot, *flags: str) -> str:
+def generate_command(settings: GenerationSettings, *flags: str) -> str:
     names = ("model", "seed", "negative", "scheduler", "dtype", "strength", "detector")
     return command(
         "generate",
-        [shot.prompt],
-        **{name: getattr(shot, name) for name in names},
-        **sampling_flags(shot),
-        lora=list(shot.loras),
-        object=list(shot.objects or ()),
-        box=[f"{key}={','.join(map(str, box))}" for key, box in shot.boxes.items()],
-        bend=[f"{key}={file}" for key, file in shot.bends.items()],
+        [settings.prompt],
+        **{name: getattr(settings, name) for name in names},
+        **sampling_flags(settings),
+        lora=list(settings.loras),
+        object=list(settings.objects or ()),
+        box=[f"{key}={','.join(map(str, box))}" for key, box in settings.boxes.items()],
+        bend=[f"{key}={file}" for key, file in settings.bends.items()],
         **dict.fromkeys(flags, True),
     )

@@ -13,19 +13,19 @@ from bentwood.prompts.objects import PromptObject
 from bentwood.studio.bench import Bench
 from bentwood.studio.commands import generate_command
 from bentwood.studio.tab import Tab, served
-from bentwood.studio.widgets import line, picture, remake, told, whole
+from bentwood.studio.widgets import image, line, remake, told, whole
 from bentwood.workflows.explain import with_boxes
 from bentwood.workflows.generate import Generation, Result
-from bentwood.workflows.shot import Shot
+from bentwood.workflows.settings import GenerationSettings
 
 EXAMPLE = "a striped tiger and a spotted leopard", 0
 
 
-def draw(bench: Bench, tab: Tab, shot: Shot, sheets: bool) -> Result:
-    if not shot.prompt.strip():
-        raise InputError("The prompt is empty; say what to draw.")
-    run = Generation([shot], tab.folder, sheets, sheets, bench.device, pipe=bench.pipe)
-    run.on_step = lambda share: gr.Progress()(share, "Drawing")
+def generate_for(bench: Bench, tab: Tab, settings: GenerationSettings, sheets: bool) -> Result:
+    if not settings.prompt.strip():
+        raise InputError("The prompt is empty; say what to generate.")
+    run = Generation([settings], tab.folder, sheets, sheets, bench.device, pipe=bench.pipe)
+    run.on_step = lambda share: gr.Progress()(share, "Generating")
     with bench.lock:
         return next(iter(run))
 
@@ -43,10 +43,10 @@ def _marked(prompt: str, objects: list[PromptObject]) -> dict[str, Any]:
 
 class GuidePage:
     def __init__(self, bench: Bench, tab: gr.State) -> None:
-        self._bench, builtin = bench, bench.shot.model == BUILTIN
+        self._bench, builtin = bench, bench.settings.model == BUILTIN
         card = builtin_card()
         text, first = card.demo[0] if builtin else EXAMPLE
-        known = f"The built-in model draws {', '.join(card.things)}; in {', '.join(card.colours)}."
+        known = f"The built-in model knows {', '.join(card.things)}; in {', '.join(card.colours)}."
         with gr.Row():
             with gr.Column(scale=2):
                 prompt = gr.Textbox(
@@ -60,41 +60,43 @@ class GuidePage:
                 with gr.Row():
                     seed = whole("Seed", first, "guide-seed")
                     steps = whole(
-                        "Steps", bench.shot.sampling.get("num_inference_steps"), "guide-steps"
+                        "Steps", bench.settings.sampling.get("num_inference_steps"), "guide-steps"
                     )
                 button = gr.Button("Draw", variant="primary", elem_id="draw")
                 with gr.Accordion("Place the objects", open=False):
                     which = gr.Radio(
                         label="Choose one, and click two corners of its box", elem_id="which"
                     )
-                    canvas = picture("Boxes", "canvas")
+                    canvas = image("Boxes", "canvas")
                     clear = gr.Button("Remove the boxes", size="sm")
             with gr.Column(scale=3):
                 with gr.Row():
-                    plain = picture("Plain", "plain", min_width=140)
-                    guided = picture("Guided", "guided", min_width=140)
+                    plain = image("Plain", "plain", min_width=140)
+                    guided = image("Guided", "guided", min_width=140)
                 notes = line("notes")
-                regions = picture("Regions over the steps", "regions", container=False)
+                regions = image("Regions over the steps", "regions", container=False)
                 again = remake("guide-command")
 
         quiet: dict[str, Any] = {"show_progress": "hidden", "trigger_mode": "always_last"}
         marking = self.mark, [tab, prompt, names], [marks, which, canvas]
-        drawing = self.draw, [tab, prompt, names, strength, seed, steps]
+        generating = self.generate, [tab, prompt, names, strength, seed, steps]
         results = [guided, plain, regions, notes, again, canvas]
         gr.on([prompt.change, names.change], *marking, **quiet)
         starts = [button.click, prompt.submit, strength.release]
-        gr.on(starts, *drawing, results, show_progress_on=guided, trigger_mode="always_last")
+        gr.on(starts, *generating, results, show_progress_on=guided, trigger_mode="always_last")
         canvas.select(
             self.place, [tab, which], canvas, show_progress="hidden", trigger_mode="multiple"
         )
         clear.click(self.clear, tab, canvas, **quiet)
         tab.change(*marking, **quiet)
         if builtin:  # another model may take minutes
-            tab.change(*drawing, results, show_progress_on=guided)
+            tab.change(*generating, results, show_progress_on=guided)
 
     def _canvas(self, tab: Tab) -> Any:
-        shot = self._bench.shot
-        return with_boxes(tab.picture or (shot.width or 1, shot.height or 1), tab.boxes, tab.corner)
+        settings = self._bench.settings
+        return with_boxes(
+            tab.image or (settings.width or 1, settings.height or 1), tab.boxes, tab.corner
+        )
 
     def mark(self, tab: Tab, prompt: str, names: str) -> tuple[Any, ...]:
         try:
@@ -120,7 +122,7 @@ class GuidePage:
         return self._canvas(tab)
 
     @told()
-    def draw(
+    def generate(
         self,
         tab: Tab,
         prompt: str,
@@ -129,16 +131,11 @@ class GuidePage:
         seed: int | None,
         steps: int | None,
     ) -> tuple[Any, ...]:
-        given: dict[str, Any] = {
-            "objects": _named(names),
-            "boxes": dict(tab.boxes),
-            "steps": steps or None,
-        }
-        shot = replace(
-            self._bench.shot, prompt=prompt, seed=seed or 0, strength=float(strength), **given
-        )
-        result = draw(self._bench, tab, shot, sheets=True)
-        tab.picture, plain, _, regions = result.files
-        pictures = map(served, (tab.picture, plain, regions))
-        remade = generate_command(shot, "compare", "explain")
-        return *pictures, " ".join(result.notes), remade, self._canvas(tab)
+        settings = replace(self._bench.settings, prompt=prompt, seed=seed or 0, steps=steps or None)
+        given: dict[str, Any] = {"objects": _named(names), "boxes": dict(tab.boxes)}
+        settings = replace(settings, strength=float(strength), **given)
+        result = generate_for(self._bench, tab, settings, sheets=True)
+        tab.image, plain, _, regions = result.files
+        images = map(served, (tab.image, plain, regions))
+        remade = generate_command(settings, "compare", "explain")
+        return *images, " ".join(result.notes), remade, self._canvas(tab)

@@ -11,7 +11,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from bentwood.core.errors import InputError, check_whole
-from bentwood.evaluation.study_server import HOSTS
+from bentwood.evaluation.study.server import HOSTS
 from bentwood.studio.bench import Bench
 from bentwood.studio.bend_page import BendPage
 from bentwood.studio.guide_page import GuidePage

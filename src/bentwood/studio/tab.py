@@ -12,12 +12,11 @@ from typing import Any
 
 from gradio.utils import get_upload_folder
 
-from bentwood.bending.bend import Bend
-from bentwood.bending.files import checksum, load_bend
+from bentwood.bending.bend import Bend, load_bend
 from bentwood.core.errors import InputError
 from bentwood.core.files import atomic
 from bentwood.core.runs import result_name
-from bentwood.detection.boxes import Box
+from bentwood.detection import Box
 from bentwood.models import BUILTIN, SCENE_BENDS, SHIPPED_BENDS
 from bentwood.studio.bench import Bench
 from bentwood.workflows.background import BackgroundTraining
@@ -36,7 +35,7 @@ class Tab:
         self.bends: dict[str, tuple[str, Bend]] = {}  # by file: its subject, and itself
         self.boxes: dict[str, Box] = {}
         self.corner: tuple[float, float] | None = None  # of a box that is half placed
-        self.picture: Path | None = None  # the last guided one
+        self.image: Path | None = None  # the last guided one
         self.photo: Path | None = None
         self.training: BackgroundTraining | None = None
         for name in (*SHIPPED_BENDS, *SCENE_BENDS):
@@ -50,7 +49,7 @@ class Tab:
         return subject
 
     def choices(self, subject: str) -> list[tuple[str, str]]:
-        return [(Path(file).stem, file) for file, (own, _) in self.bends.items() if own == subject]
+        return [(Path(f).stem, f) for f, (kind, _) in self.bends.items() if kind == subject]
 
     def chain(self, files: Sequence[str]) -> Bend:
         if not files or not self.bends.keys() >= set(files):
@@ -61,7 +60,7 @@ class Tab:
         """The chain as one file."""
         bend = self.chain(files).adjusted(strength)
         title = " ".join(Path(file).stem for file in files)
-        bend.save(file := self.folder / f"{result_name(title, {'of': checksum(bend)})}.safetensors")
+        bend.save(file := self.folder / f"{result_name(title, {'of': bend.checksum})}.safetensors")
         return file
 
     def keep(self, upload: str, check: Callable[[Path], Any]) -> Path:

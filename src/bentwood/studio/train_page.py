@@ -8,15 +8,15 @@ import gradio as gr
 from PIL import Image
 
 from bentwood.bending.layers import find_layer
-from bentwood.bending.recipe import Recipe
 from bentwood.core.errors import InputError
 from bentwood.studio.bench import GENERATOR, Bench
-from bentwood.studio.commands import command, sampling_flags
+from bentwood.studio.commands import command
 from bentwood.studio.tab import Tab, served
-from bentwood.studio.widgets import line, picture, remake, told, whole
+from bentwood.studio.widgets import image, line, remake, told, whole
+from bentwood.training.bends.default import DefaultRecipe
 from bentwood.workflows.background import BackgroundTraining
 from bentwood.workflows.feature_maps import glimpses
-from bentwood.workflows.train import bend_name
+from bentwood.workflows.train_bend import bend_name
 
 MOST_TRAININGS = 2  # each loads a model and a critic of its own; further ones wait
 
@@ -29,14 +29,14 @@ class TrainPage:
                 prompt = gr.Textbox("stained glass", label="Bend toward", elem_id="target")
                 with gr.Row():
                     layer = gr.Dropdown([], label="After the layer", scale=2, elem_id="layer")
-                    steps = whole("Steps", Recipe.steps, "train-steps")
+                    steps = whole("Steps", DefaultRecipe.steps, "train-steps")
                 with gr.Row():
                     start = gr.Button("Train", variant="primary", min_width=120, elem_id="train")
                     stop = gr.Button("Stop", min_width=120, elem_id="stop")
                 status = line("status")
                 again = remake("train-command")
             with gr.Column(scale=3):
-                preview = picture("So far", "preview", container=False, visible=False)
+                preview = image("So far", "preview", container=False, visible=False)
                 maps = gr.Gallery(
                     label="Layers, from surfaces to forms",
                     height=380,
@@ -65,10 +65,9 @@ class TrainPage:
 
     @told()
     def layers(self, subject: str) -> tuple[Any, gr.Dropdown]:
-        (pictures, usual), part = self._layers(subject), f"{self._bench.parts[subject]}."
-        return [(own, name.removeprefix(part)) for name, own in pictures.items()], gr.Dropdown(
-            [*pictures], value=usual
-        )
+        (images, usual), part = self._layers(subject), f"{self._bench.parts[subject]}."
+        gallery = [(maps, name.removeprefix(part)) for name, maps in images.items()]
+        return gallery, gr.Dropdown([*images], value=usual)
 
     def pick(self, subject: str, click: gr.SelectData) -> str:
         return [*self._layers(subject)[0]][click.index]
@@ -78,30 +77,24 @@ class TrainPage:
     ) -> Iterator[tuple[Any, ...]]:
         bench = self._bench
         options: dict[str, Any] = {"layer": layer, "steps": steps, "critic": bench.critic}
-        flags = bench.flags(subject) | options
+        flags = bench.flags(subject, "sampling_steps") | options
         with told():
             if not prompt.strip():
                 raise InputError("The text is empty; say what to bend toward.")
             with bench.lock:
                 file = tab.folder / bend_name(bench.network(subject), prompt, options)
-            sheet, drawn = file.with_suffix(".preview.png"), 0.0
+            sheet, written = file.with_suffix(".preview.png"), 0.0
             if subject != GENERATOR:
-                flags |= sampling_flags(bench.shot, "sampling_steps")
-                options["sampling"] = bench.shot.sampling
+                options["sampling"] = bench.settings.sampling
             tab.training = BackgroundTraining(
                 bench.opener(subject), prompt=prompt, checkpoint=file, preview=sheet, **options
             )
             remade = command("bend train", [f"{prompt}::1" if "::" in prompt else prompt], **flags)
-            yield (
-                "Loading the critic; the first time, that is a download.",
-                gr.skip(),
-                remade,
-                gr.skip(),
-                gr.skip(),
-            )
+            status = "Loading the critic; the first time, that is a download."
+            yield status, gr.skip(), remade, gr.skip(), gr.skip()
             for done, total, loss in tab.training:
                 shown = gr.skip()
-                if drawn != (drawn := sheet.stat().st_mtime):
+                if written != (written := sheet.stat().st_mtime):
                     shown = gr.Image(served(sheet), visible=True)
                 yield f"Step {done} of {total}, loss {loss:.3f}.", shown, *[gr.skip()] * 3
             tab.add(file)

@@ -19,7 +19,7 @@ def told() -> Iterator[None]:
         raise gr.Error(html.escape(str(error)), None, print_exception=False) from error
 
 
-def picture(label: str, name: str, **options: Any) -> gr.Image:
+def image(label: str, name: str, **options: Any) -> gr.Image:
     return gr.Image(
         label=label,
         format="png",

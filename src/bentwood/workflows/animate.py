@@ -15,20 +15,19 @@ from PIL import Image
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from bentwood.attention.denoiser import denoiser_of
 from bentwood.bending.bend import Bend
-from bentwood.bending.files import checksum
-from bentwood.bending.parts import DECODER, is_pipeline
-from bentwood.core.devices import seeded
-from bentwood.core.errors import InputError, check_choice, check_whole
-from bentwood.core.extras import extra
+from bentwood.bending.stage import DECODER
+from bentwood.core.devices import memory_errors, seeded
+from bentwood.core.errors import InputError, check_choice, check_whole, extra
 from bentwood.core.runs import paced
-from bentwood.models.calling import sampling, silenced
-from bentwood.models.generator import Generator, check_seed, to_images
-from bentwood.models.latents import decode
+from bentwood.hosts.diffusers.families import family_of, is_pipeline
+from bentwood.hosts.diffusers.sampling import generate, with_defaults
+from bentwood.media.images import to_images
+from bentwood.media.sound import loudness
+from bentwood.media.video import FORMATS, write_video
+from bentwood.models.generator import Generator
+from bentwood.models.image_model import check_seed
 from bentwood.workflows.photographs import Photograph
-from bentwood.workflows.sound import loudness
-from bentwood.workflows.video import FORMATS, write_video
 
 MOST_FRAMES = 100_000
 SECONDS = 4.0
@@ -48,10 +47,10 @@ def on_loop(keys: Tensor, mean: Tensor | float, place: float) -> Tensor:
 
 def _generator_scene(generator: Generator, seed: int, count: int) -> Scene:
     """Whole-number inputs, such as a class, stay as the first key has them."""
-    drawn = []
-    for own, number in [*((seed + key, 1) for key in range(count)), (seed, 1024)]:
-        with seeded(own, generator.device):
-            drawn.append(generator.latents(number))
+    latents = []
+    for key_seed, number in [*((seed + key, 1) for key in range(count)), (seed, 1024)]:
+        with seeded(key_seed, generator.device):
+            latents.append(generator.latents(number))
 
     def scene(place: float, bend: Bend) -> Image.Image:
         def between(*leaves: Any) -> Any:
@@ -60,39 +59,34 @@ def _generator_scene(generator: Generator, seed: int, count: int) -> Scene:
             return on_loop(torch.cat(leaves[:-1]), leaves[-1].mean(0), place)
 
         with bend.attach(generator):
-            return replace(generator, latents=lambda _: tree_map(between, *drawn)).images([seed])[0]
+            return replace(generator, latents=lambda _: tree_map(between, *latents)).images([seed])[
+                0
+            ]
 
     return scene
 
 
 def _pipeline_scene(pipe: Any, prompt: str, seed: int, count: int, options: Any) -> Scene:
-    options = sampling(pipe, options)
+    options = with_defaults(pipe, options)
     sides = (options[side] // pipe.vae_scale_factor for side in ("height", "width"))
-    denoiser, shape = denoiser_of(pipe), (1, pipe.vae.config.latent_channels, *sides)
-    keys = torch.cat(
-        [
-            torch.randn(shape, generator=torch.Generator().manual_seed(seed + key))
-            for key in range(count)
-        ]
-    )
+    family, shape = family_of(pipe), (1, pipe.vae.config.latent_channels, *sides)
+    generators = (torch.Generator().manual_seed(seed + key) for key in range(count))
+    keys = torch.cat([torch.randn(shape, generator=generator) for generator in generators])
 
     @lru_cache(1)
     def denoised(place: float, _: Bend | None) -> Tensor:
-        noise = denoiser.packed(keys if count == 1 else on_loop(keys, 0, place))
-        noise = noise.to(denoiser.module.dtype)
-        steady = torch.Generator().manual_seed(seed)  # for schedulers that add noise
-        output = pipe(prompt, latents=noise, generator=steady, output_type="latent", **options)
-        return denoiser.unpacked(output.images, shape[-1])
+        noise = family.pack(keys if count == 1 else on_loop(keys, 0, place))
+        noise = noise.to(family.denoiser.dtype)
+        output = generate(pipe, [prompt], [seed], latents=noise, output_type="latent", **options)
+        return family.unpack(output.images, shape[-1])
 
     @torch.no_grad()
     def scene(place: float, bend: Bend) -> Image.Image:
-        with silenced(pipe), bend.attach(pipe):
-            pictures = decode(pipe, denoised(place, None if bend.part == DECODER else bend).float())
+        with memory_errors(), bend.attach(pipe):
+            images = family.decode(denoised(place, None if bend.part == DECODER else bend).float())
         if getattr(pipe, "safety_checker", None):
-            pictures = (
-                pipe.run_safety_checker(2 * pictures - 1, pictures.device, pipe.dtype)[0] / 2 + 0.5
-            )
-        return to_images(pictures)[0]
+            images = pipe.run_safety_checker(2 * images - 1, images.device, pipe.dtype)[0] / 2 + 0.5
+        return to_images(images)[0]
 
     return scene
 
@@ -109,9 +103,8 @@ def morphed(bends: Sequence[Bend], place: float) -> Bend:
     share = (1 - math.cos(math.pi * part)) / 2
     if len(bends) == 1:
         return bends[0]
-    return bends[int(index)].adjusted(1 - share) + bends[(int(index) + 1) % len(bends)].adjusted(
-        share
-    )
+    first, second = bends[int(index)], bends[(int(index) + 1) % len(bends)]
+    return first.adjusted(1 - share) + second.adjusted(share)
 
 
 def animate(
@@ -170,8 +163,8 @@ def animate(
     elif is_pipeline(model) and prompt and not photo:
         scene = _pipeline_scene(model, prompt, seed, keys, options)
     elif is_pipeline(model) and photo and not prompt:
-        picture = Photograph(model, photo)
-        scene = lambda _, bend: picture.bent(bend)  # noqa: E731
+        image = Photograph(model, photo)
+        scene = lambda _, bend: image.bent(bend)  # noqa: E731
     else:
         raise InputError("Give a generator alone, or a pipeline with either a prompt or a photo.")
 
@@ -179,8 +172,8 @@ def animate(
         on_frame(place := number / len(dial))
         return scene(place if loop else 0, morphed(bends, place).adjusted(float(dial[number])))
 
-    settings = {"bends": list(map(checksum, bends)), "strength": [low, high], "loop": loop}
+    settings = {"bends": [bend.checksum for bend in bends], "strength": [low, high], "loop": loop}
     comment = json.dumps(settings | {"seed": seed, "prompt": prompt, **options})
-    numbers = paced(range(len(dial)), len(dial), f"Drawing {len(dial)} frames", shared=False)
+    numbers = paced(range(len(dial)), len(dial), f"Generating {len(dial)} frames", shared=False)
     write_video(out, map(frame, numbers), fps, track, comment)
     return out

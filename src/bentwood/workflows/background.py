@@ -8,10 +8,10 @@ from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Event
 from typing import Any
 
-from bentwood.bending.training import Progress
 from bentwood.core.errors import BentwoodError
-from bentwood.core.quiet import quiet_libraries
-from bentwood.workflows.train import train_bend
+from bentwood.core.messages import quiet_libraries
+from bentwood.training.bends.training import Progress
+from bentwood.workflows.train_bend import train_bend
 
 _SPAWN = multiprocessing.get_context("spawn")  # a fork would share CUDA's and OpenMP's state
 

@@ -7,40 +7,40 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
-from bentwood.core.pictures import open_picture
-from bentwood.detection.boxes import Box
-from bentwood.guidance.report import Report, Sighting
-from bentwood.workflows.sheets import sheet
+from bentwood.detection import Box
+from bentwood.guidance.report import DetectionStep, Report
+from bentwood.media.images import open_image
+from bentwood.media.sheets import sheet
 
 MOST_COLUMNS = 7
 SIDE = 160
 MASK, BOX = (255, 255, 255), (60, 230, 255)
 
 
-def _outlined(tile: Image.Image, sighting: Sighting, index: int) -> Image.Image:
-    mask = Image.fromarray(sighting.regions.masks[index])
+def _outlined(tile: Image.Image, detection: DetectionStep, index: int) -> Image.Image:
+    mask = Image.fromarray(detection.regions.masks[index])
     inside = np.asarray(mask.resize(tile.size, Image.Resampling.NEAREST))
     tile = tile.convert("RGB")
     tile.paste(MASK, mask=Image.fromarray(inside & ~ndimage.binary_erosion(inside, iterations=2)))
     pen = ImageDraw.Draw(tile)
-    for box in sighting.regions.boxes[index]:
+    for box in detection.regions.boxes[index]:
         corners = np.reshape(box, (2, 2)) * (tile.width - 1, tile.height - 1)
         pen.rectangle(corners.ravel().tolist(), outline=BOX)
     return tile
 
 
-def _heat(sighting: Sighting, index: int, size: tuple[int, int]) -> Image.Image:
-    values = sighting.maps[index] - sighting.maps[index].min()
+def _heat(detection: DetectionStep, index: int, size: tuple[int, int]) -> Image.Image:
+    values = detection.maps[index] - detection.maps[index].min()
     grey = Image.fromarray((255 * values / (values.max() or 1)).astype(np.uint8))
     grey = grey.resize(size, Image.Resampling.NEAREST)
     return ImageOps.colorize(grey, (12, 8, 40), (252, 210, 70), (170, 50, 100))
 
 
-def explain(report: Report, picture: Image.Image) -> Image.Image:
-    """A row for each object: its map with mask (white) and boxes (blue), then the picture."""
+def explain(report: Report, image: Image.Image) -> Image.Image:
+    """A row for each object: its map with mask (white) and boxes (blue), then the image."""
     if not report.history:
-        return sheet([[ImageOps.contain(picture, (3 * SIDE, 3 * SIDE))]], [report.reason or ""])
-    small = ImageOps.contain(picture, (SIDE, SIDE), Image.Resampling.LANCZOS)
+        return sheet([[ImageOps.contain(image, (3 * SIDE, 3 * SIDE))]], [report.reason or ""])
+    small = ImageOps.contain(image, (SIDE, SIDE), Image.Resampling.LANCZOS)
     picks = np.unique(np.linspace(0, len(report.history) - 1, MOST_COLUMNS).round().astype(int))
     shown = [report.history[pick] for pick in picks]
     rows = [
@@ -53,10 +53,10 @@ def explain(report: Report, picture: Image.Image) -> Image.Image:
 
 
 def with_boxes(
-    picture: Path | tuple[int, int], boxes: Mapping[str, Box], dot: tuple[float, float] | None
+    image: Path | tuple[int, int], boxes: Mapping[str, Box], dot: tuple[float, float] | None
 ) -> Image.Image:
-    """A picture, or a blank of that shape, with named boxes and the first corner of another."""
-    behind = open_picture(picture) if isinstance(picture, Path) else Image.new("L", picture, 128)
+    """An image, or a blank of that shape, with named boxes and the first corner of another."""
+    behind = open_image(image) if isinstance(image, Path) else Image.new("L", image, 128)
     page = ImageOps.contain(behind.convert("RGB"), (3 * SIDE, 3 * SIDE), Image.Resampling.LANCZOS)
     pen = ImageDraw.Draw(page)
     for name, box in boxes.items():

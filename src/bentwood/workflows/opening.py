@@ -22,18 +22,15 @@ def open_model(
     """
     if (named := sum(map(bool, (name, factory, model)))) > 1:
         raise InputError("Two generators are named; give one of --generator, --factory, --model.")
-    if bend and (name if bend.part else model):
-        flag = "--model" if bend.part else "--generator"
+    if bend and ((name if bend.part else model) or not (named or bend.origin.source)):
+        flag = "--model" if bend.part else "--generator" if named else "--factory"
         raise InputError(f"This bend was made for {bend.origin.name}; name that with {flag}.")
     if bend and not named:
-        if not (source := bend.origin.source):
-            flag = "--model" if bend.part else "--factory"
-            raise InputError(f"This bend was made for {bend.origin.name}; name that with {flag}.")
-        name, model = (None, source) if bend.part else (source, None)
+        name, model = (None, bend.origin.source) if bend.part else (bend.origin.source, None)
     from bentwood.models.generators import load_generator, run_factory
 
     if model:
-        from bentwood.models.pipelines import load_pipeline
+        from bentwood.hosts.diffusers.loading import load_pipeline
 
         return load_pipeline(model, device=device)
     if factory:

@@ -1,4 +1,4 @@
-"""Pictures of bends."""
+"""Images of bends."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -9,28 +9,27 @@ from typing import Any
 from PIL import Image
 
 from bentwood.bending.bend import Bend
-from bentwood.bending.files import checksum
 from bentwood.core.errors import InputError
-from bentwood.core.files import save_picture
-from bentwood.core.runs import is_done, result_name
-from bentwood.models.generator import Generator
+from bentwood.core.runs import result_name
+from bentwood.media.images import is_done, save_image
+from bentwood.media.sheets import fitted, grid, sheet
+from bentwood.models.image_model import ImageModel
 from bentwood.workflows.photographs import bend_picture
-from bentwood.workflows.sheets import fitted, grid, sheet
 
-MOST_PICTURES = 1024
+MOST_IMAGES = 1024
 LARGEST_CELL = 256
 
 
 def _bent(
-    generator: Generator, bend: Bend | None, seeds: Sequence[int], strength: float
+    generator: ImageModel, bend: Bend | None, seeds: Sequence[int], strength: float
 ) -> Iterator[Image.Image]:
     with bend.attach(generator, strength) if bend else nullcontext():
         for seed in seeds:
             yield generator.images([seed])[0]
 
 
-def _cell(picture: Image.Image) -> Image.Image:
-    return fitted(picture, min(max(*picture.size, 96), LARGEST_CELL))
+def _cell(image: Image.Image) -> Image.Image:
+    return fitted(image, min(max(*image.size, 96), LARGEST_CELL))
 
 
 def _page(
@@ -43,7 +42,7 @@ def _page(
 
 
 def strength_sheet(
-    generator: Generator, bend: Bend | None, seeds: Sequence[int], strengths: Sequence[float]
+    generator: ImageModel, bend: Bend | None, seeds: Sequence[int], strengths: Sequence[float]
 ) -> Image.Image:
     """A row for each strength, and a column for each seed."""
     rows = [list(map(_cell, _bent(generator, bend, seeds, each))) for each in strengths]
@@ -51,7 +50,7 @@ def strength_sheet(
 
 
 def render(
-    generator: Generator,
+    generator: ImageModel,
     bend: Bend,
     seeds: Sequence[int],
     strengths: Sequence[float],
@@ -60,24 +59,24 @@ def render(
     options: dict[str, Any],
     singles: bool = False,
 ) -> Iterator[Path]:
-    """Write a sheet, after each picture at its own size if `singles`. They record `options`."""
-    if not 1 <= len(seeds[: MOST_PICTURES + 1]) * len(strengths) <= MOST_PICTURES:
-        raise InputError(f"A sheet holds 1 to {MOST_PICTURES} pictures; ask for that many.")
-    made = options | {"generator": generator.name, "checksum": checksum(bend)}
+    """Write a sheet, after each image at its own size if `singles`. They record `options`."""
+    if not 1 <= len(seeds[: MOST_IMAGES + 1]) * len(strengths) <= MOST_IMAGES:
+        raise InputError(f"A sheet holds 1 to {MOST_IMAGES} images; ask for that many.")
+    made = options | {"generator": generator.name, "checksum": bend.checksum}
 
-    def write(picture: Image.Image, suffix: str, **settings: Any) -> Path:
+    def write(image: Image.Image, suffix: str, **settings: Any) -> Path:
         file = out / f"{result_name(f'{title[:30]} {suffix}', made | settings)}.png"
         is_done(file)
-        save_picture(picture, file, made | settings)
+        save_image(image, file, made | settings)
         return file
 
     rows: list[list[Image.Image]] = []
     for strength in strengths:
         rows.append([])
-        for seed, picture in zip(seeds, _bent(generator, bend, seeds, strength), strict=True):
-            rows[-1].append(_cell(picture))
+        for seed, image in zip(seeds, _bent(generator, bend, seeds, strength), strict=True):
+            rows[-1].append(_cell(image))
             if singles:
-                yield write(picture, f"seed {seed}", seed=seed, strength=strength)
+                yield write(image, f"seed {seed}", seed=seed, strength=strength)
     yield write(_page(rows, seeds, strengths), "sheet", seeds=[*seeds], strengths=[*strengths])
 
 
@@ -85,9 +84,9 @@ def render_photo(
     pipe: Any, bend: Bend, photo: Path, mask: Path | None, out: Path, options: dict[str, Any]
 ) -> Path:
     """The name ends in a digest of the pixels, so that another result never replaces this one."""
-    picture = bend_picture(pipe, bend, photo, mask=mask)
-    made = options | {"checksum": checksum(bend), "photo": photo.name, "mask": mask and mask.name}
-    pixels = hashlib.sha256(picture.tobytes()).hexdigest()
+    image = bend_picture(pipe, bend, photo, mask=mask)
+    made = options | {"checksum": bend.checksum, "photo": photo.name, "mask": mask and mask.name}
+    pixels = hashlib.sha256(image.tobytes()).hexdigest()
     is_done(file := out / f"{result_name(photo.stem, made | {'pixels': pixels})}.png")
-    save_picture(picture, file, made)
+    save_image(image, file, made)
     return file

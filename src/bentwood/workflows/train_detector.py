@@ -6,23 +6,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bentwood.attention.denoiser import denoiser_of
 from bentwood.core.errors import InputError, check_whole
 from bentwood.core.messages import progress_bar, say
 from bentwood.core.runs import SECONDS_BETWEEN_SAVES, result_name, this_process
-from bentwood.detection.cache import Cache
-from bentwood.detection.coco import Coco
-from bentwood.detection.examples import Lessons
 from bentwood.detection.files import load_detector, save_detector
-from bentwood.detection.probe import CocoLessons
-from bentwood.detection.recipe import Recipe, choose_recipe
 from bentwood.detection.trained import Detector, Reading
-from bentwood.detection.training import Training
-from bentwood.models.calling import sampling
-from bentwood.models.generator import check_seed
-from bentwood.models.identity import model_name, pipeline_digest
+from bentwood.hosts.diffusers.families import family_of
+from bentwood.hosts.diffusers.identity import model_name, pipeline_digest
+from bentwood.hosts.diffusers.sampling import with_defaults
+from bentwood.models.image_model import check_seed
 from bentwood.models.origin import Origin
-from bentwood.workflows.self_teaching import SelfLessons, with_rivals
+from bentwood.training.detectors.cache import Cache
+from bentwood.training.detectors.coco import Coco
+from bentwood.training.detectors.examples import DataSet
+from bentwood.training.detectors.probe import CocoDataSet
+from bentwood.training.detectors.recipe import Recipe, choose_recipe
+from bentwood.training.detectors.self_training import GeneratedDataSet, with_rivals
+from bentwood.training.detectors.training import Training
 
 CACHE = "bentwood-maps"
 
@@ -68,7 +68,7 @@ def train_detector(
     cache: str | Path | None = None,
     **options: Any,
 ) -> Detector | None:
-    """Train on a COCO file and its images, or on the model's own pictures of `prompts`.
+    """Train on a COCO file and its images, or on the model's own images of `prompts`.
 
     `options`, such as `height` or `guidance_scale`, go to the pipeline. The same call resumes a
     stopped run. Of several processes, all compute maps; the first trains, and the rest get None.
@@ -79,34 +79,34 @@ def train_detector(
         check_whole("pictures", pictures, 1, 10**7)
     if (coco is None) == (prompts is None) or isinstance(prompts, str | Path):
         raise InputError("Say what to learn from: coco= with images=, or a list of prompts=.")
-    denoiser, options = denoiser_of(pipe), sampling(pipe, options)
-    reading, size = Reading.of(denoiser, recipe.kind), (options["height"], options["width"])
-    lessons: Lessons
+    family, options = family_of(pipe), with_defaults(pipe, options)
+    reading, size = Reading(family.shapes(), recipe.kind), (options["height"], options["width"])
+    data_set: DataSet
     if coco is not None:
         data = coco if isinstance(coco, Coco) else Coco(coco, images or Path(coco).parent, seed)
-        lessons = CocoLessons(pipe, reading, size, data, seed)
+        data_set = CocoDataSet(pipe, reading, size, data, seed)
         skipped = data.empty, "images with no objects"
     else:
-        kept = with_rivals(prompts := prompts or [])
-        lessons = SelfLessons(pipe, reading, kept, options, seed)
-        skipped = len(prompts) - len(kept), "prompts with no rival objects"
+        usable = with_rivals(prompts := prompts or [])
+        data_set = GeneratedDataSet(pipe, reading, usable, options, seed)
+        skipped = len(prompts) - len(usable), "prompts with no rival objects"
 
-    count = -(-pictures // lessons.pictures) if pictures else -(-recipe.steps // lessons.steps)
+    count = -(-pictures // data_set.images) if pictures else -(-recipe.steps // data_set.steps)
     key = {"weights": pipeline_digest(pipe), "seed": seed, "size": list(size), "kind": recipe.kind}
-    record = key | lessons.record | asdict(recipe) | {"pictures": count * lessons.pictures}
+    record = key | data_set.record | asdict(recipe) | {"pictures": count * data_set.images}
     if out.exists():
         return _finished(out, record)
     if skipped[0] and this_process().rank == 0:
         say(f"Skipping {skipped[0]} {skipped[1]}.")
     root = Path(cache).expanduser() if cache else out.parent / CACHE
-    maps = Cache(root, lessons, count, key | {"layers": reading.layers})
+    maps = Cache(root, data_set, count, key | {"layers": reading.layers})
     maps.fill()
     if this_process().rank:
         return None
     training = Training(len(reading.layers), recipe, seed)
     checkpoint = maps.folder / f"{result_name('training', record)}.safetensors"
     _fit(training, maps, recipe, seed, checkpoint)
-    origin = Origin.of_module(denoiser.module, model_name(pipe))
+    origin = Origin.of_module(family.denoiser, model_name(pipe))
     detector = Detector(training.network, reading, origin, record)
     save_detector(detector, out)
     checkpoint.unlink(missing_ok=True)

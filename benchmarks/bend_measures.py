@@ -1,0 +1,43 @@
+"""Measure a bend. The critic's score rises on junk too, so read the four numbers together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from bentwood.bending.bend import Bend
+from bentwood.models.critics import Critic
+from bentwood.models.generator import Generator
+from bentwood.training.bends.regularisers import edges
+
+
+@dataclass(frozen=True)
+class Measures:
+    score: float  # the mean cosine of the pictures with the prompt
+    sameness: float  # the mean cosine between the pictures
+    ranked_first: int  # pictures that the critic finds nearer to the prompt than to any rival
+    kept: int  # pictures whose edges are nearest to those of their own unbent picture
+
+    def __str__(self) -> str:
+        return (
+            f"score {self.score:.3f}, sameness {self.sameness:.3f}, "
+            f"ranked first {self.ranked_first}, kept {self.kept}"
+        )
+
+
+def measure(
+    generator: Generator, bend: Bend, critic: Critic, texts: Sequence[str], seeds: Sequence[int]
+) -> Measures:
+    """`texts` are the prompt and then its rivals."""
+    unbent, count = generator.pictures(seeds), len(seeds)
+    with bend.attach(generator):
+        bent = generator.pictures(seeds)
+    embeddings = critic.pictures(bent)
+    cosines = embeddings @ critic.texts(texts).T
+    nearest = (edges(bent, 64) @ edges(unbent, 64).T).argmax(1).cpu()
+    return Measures(
+        score=cosines[:, 0].mean().item(),
+        sameness=((embeddings @ embeddings.T).sum().item() - count) / (count**2 - count),
+        ranked_first=int((cosines.argmax(1) == 0).sum()),
+        kept=int((nearest == torch.arange(count)).sum()),
+    )

@@ -1,1 +1,0 @@
-"""Seeing and editing a stock pipeline's attention."""

@@ -1,0 +1,1 @@
+"""Guidance, and the methods that it is compared with."""

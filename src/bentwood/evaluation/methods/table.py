@@ -1,0 +1,100 @@
+"""The ways to generate a case. A name may carry options, as in `attend-and-excite:step=5`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from bentwood.core.errors import InputError, check_choice
+from bentwood.detection.trained import Detector
+from bentwood.evaluation.cases import Case
+from bentwood.evaluation.methods.excite import Excite, can_excite
+from bentwood.evaluation.methods.structured import Structured
+from bentwood.guidance.settings import PRESETS, Settings
+from bentwood.hosts.diffusers.guide import guide
+from bentwood.hosts.diffusers.sampling import Output, generate
+
+PLAIN = "plain"
+
+
+@dataclass(frozen=True)
+class Method:
+    guidance: Settings | None = None
+    structured: Structured | None = None
+    excite: Excite | None = None
+
+    def with_option(self, key: str, value: Any) -> "Method":
+        parts = {name: part for name, part in vars(self).items() if part}
+        owners = {option: name for name, part in parts.items() for option in asdict(part)}
+        if not owners:
+            raise InputError(f"The plain method has no options; drop {key}.")
+        check_choice("option", key, owners)
+        usual = getattr(part := parts[owners[key]], key)
+        kinds = (type(usual),) if isinstance(usual, bool | str) else (int, float)
+        if type(value) not in kinds:
+            raise InputError(
+                f"{key}={value} will not do; give a value such as {json.dumps(usual)}."
+            )
+        return replace(self, **{owners[key]: replace(part, **{key: value})})
+
+    def unfit_for(self, pipe: Any) -> str | None:
+        """Why it cannot run on this pipeline, if it cannot."""
+        if self.excite and not can_excite(pipe):
+            return "Attend-and-Excite runs on Stable Diffusion 1.x and 2.x only"
+        published = self.structured or (self.guidance and self.guidance.edit == "logits")
+        unfit = published and not hasattr(pipe, "unet")
+        return "It was published for UNets only" if unfit else None
+
+    def generate(
+        self, pipe: Any, cases: Sequence[Case], detector: Detector | None, **options: Any
+    ) -> Output:
+        prompts, seeds = [case.prompt for case in cases], [case.seed for case in cases]
+        if any(case.negative for case in cases):
+            options["negative_prompt"] = [case.negative or "" for case in cases]
+        with ExitStack() as stack:
+            if self.structured:
+                stack.enter_context(self.structured.attach(pipe, prompts))
+            if self.guidance:
+                stack.enter_context(guide(pipe, preset=self.guidance, detector=detector))
+            call = self.excite.generate if self.excite else generate
+            return call(pipe, prompts, seeds, **options)
+
+
+METHODS = {
+    PLAIN: Method(),
+    "guided": Method(Settings()),
+    "paper": Method(PRESETS["paper"]),
+    "no-boundary": Method(Settings(boundary=False)),
+    "no-enhance": Method(Settings(enhance=False)),
+    "no-smooth": Method(Settings(smooth=False)),
+    "attend-and-excite": Method(excite=Excite()),
+    "structured": Method(structured=Structured()),
+    "structured+guided": Method(Settings(), Structured()),
+}
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text.lower())
+    except ValueError:
+        return text
+
+
+def methods_named(
+    names: Sequence[str], tuned: Mapping[str, Mapping[str, Any]] | None = None
+) -> dict[str, Method]:
+    """The plain method, and then these. `tuned` holds a model's own options for each kind."""
+    methods = {}
+    for name in (PLAIN, *names):
+        kind, _, given = name.partition(":")
+        check_choice("method", kind, METHODS)
+        pairs = (option.partition("=") for option in given.split(",") if option)
+        options = {**(tuned or {}).get(kind, {}), **{k.strip(): _value(v) for k, _, v in pairs}}
+        method = METHODS[kind]
+        for key, value in options.items():
+            method = method.with_option(key, value)
+        methods[name] = method
+    if len(methods) < 2:
+        raise InputError("There is nothing to compare plain with; name a method such as guided.")
+    return methods

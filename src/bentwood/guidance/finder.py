@@ -1,0 +1,75 @@
+"""Gather the attention maps in the passes that are due, and find each image's regions in them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from bentwood.detection.attention import Attention, Grid, Layers
+from bentwood.detection.maps import Maps, token_matrix
+from bentwood.detection.regions import Regions, placed_regions
+from bentwood.detection.tracker import Tracker
+from bentwood.detection.trained import Detector, Reading
+from bentwood.guidance.plan import Plan
+from bentwood.guidance.report import DetectionStep
+from bentwood.guidance.schedule import Step, is_settled, should_detect
+from bentwood.guidance.settings import Settings
+
+
+@dataclass
+class Finder:
+    plans: Mapping[int, Plan]  # by image
+    _layers: Layers
+    _settings: Settings
+    _detector: Detector | Reading | None  # with a reading, the history keeps what one trains on
+
+    def __post_init__(self) -> None:
+        plans, settings, source = self.plans, self._settings, self._detector
+        self._reading = source.reading if isinstance(source, Detector) else source
+        parts = {"boundary": settings.boundary, "room": settings.room, "single": settings.single}
+        self._trackers = {
+            image: Tracker([obj.count for obj in plan.objects], plan.boxes, **parts)
+            for image, plan in plans.items()
+        }
+        self._maps: list[Maps] = []  # the untrained detector's, then the trained one's
+        self._detected_at = math.inf
+        self.history: dict[int, list[DetectionStep]] = {image: [] for image in plans}
+
+    def placed(self, step: Step) -> dict[int, Regions]:
+        """The user's boxes, which need no maps."""
+        grid = self._layers.detector_grid(step.grid)
+        boxed = ((image, plan) for image, plan in self.plans.items() if plan.boxes)
+        return {image: placed_regions(len(p.objects), p.boxes, grid) for image, p in boxed}
+
+    def begin_pass(self, step: Step, length: int) -> None:
+        self._maps = []
+        if should_detect(step, self._detected_at, self._settings):
+            self._detected_at, grid = step.noise, self._layers.detector_grid(step.grid)
+            words = token_matrix([plan.tokens for plan in self.plans.values()], length)
+            self._maps = [Maps(words, grid, self._layers.read)]
+            if self._reading:
+                nouns = token_matrix([plan.nouns for plan in self.plans.values()], length)
+                self._maps.append(self._reading.maps(words, nouns, grid))
+
+    def reads(self, name: str) -> bool:
+        return any(name in maps.layers for maps in self._maps)
+
+    def read(self, name: str, attention: Attention, rows: Tensor, grid: Grid) -> None:
+        for maps in self._maps:
+            maps.add(name, attention, rows, grid)
+
+    def detect(self, step: Step) -> dict[int, Regions]:
+        """Call it once the last layer has been read."""
+        found, settled = {}, is_settled(step, self._settings)
+        shares, *inputs = (maps.result() for maps in self._maps)
+        proposals = (
+            self._detector.propose(inputs[0]) if isinstance(self._detector, Detector) else None
+        )
+        for row, (image, plan) in enumerate(self.plans.items()):
+            objects = row, slice(len(plan.objects))
+            maps, layers = shares[objects].mean(1).numpy(), inputs[0][objects] if inputs else None
+            boxes = proposals[row] if proposals else None
+            found[image] = self._trackers[image].update(maps, boxes, settled=settled)
+            self.history[image].append(DetectionStep(step.noise, maps, found[image], layers))
+        return found

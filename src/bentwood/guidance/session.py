@@ -1,0 +1,97 @@
+"""One guided generation, as any host drives it.
+
+session = Session(plans, layers, length, settings)
+session.begin_pass(Step(noise, next_noise, grid), rows)  # before each pass of the denoiser
+output = session.attend(name, attention)  # in place of each layer's attention
+session.reports()
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bentwood.detection.attention import Attention, Layers
+from bentwood.detection.trained import Detector, Reading
+from bentwood.guidance.corrector import Corrector, EmptyKeys
+from bentwood.guidance.finder import Finder
+from bentwood.guidance.plan import Plan
+from bentwood.guidance.report import DetectionStep, Report
+from bentwood.guidance.schedule import Step, for_joint_attention, involvement_at
+from bentwood.guidance.settings import Settings
+
+TOO_SHORT = "The run ended before any region could be used; use more steps, or boxes=."
+NO_REGIONS = "No confident regions were found."
+NOT_BENT = "{!r} was not found, or its image not decoded, so it is not bent."
+
+
+class Session:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        layers: Layers,
+        length: int,
+        settings: Settings,
+        strength: float = 1.0,
+        detector: Detector | Reading | None = None,
+        empty_keys: EmptyKeys | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        """A plan for each image, on a text of `length` tokens. `notes` go into every report."""
+        self.plans, self._layers, self._length, self._notes = plans, layers, length, notes
+        self._settings = settings = for_joint_attention(settings) if layers.joint else settings
+        active = {image: plan for image, plan in enumerate(plans) if plan.active}
+        self._finder = Finder(active, layers, settings, detector)
+        self._corrector = Corrector(plans, settings, strength, empty_keys)
+        self._step: Step | None = None
+        self._rows: Sequence[slice] = ()
+        self._s = 0.0
+        self._bent: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
+
+    def begin_pass(self, step: Step, rows: Sequence[slice]) -> None:
+        """`rows` are the runs of batch rows that carry the prompts; a negative's pass has none."""
+        self._rows = rows if self._finder.plans else ()
+        if self._rows:
+            if self._step is None:
+                self._corrector.use(self._finder.placed(step))
+            self._step, self._s = step, involvement_at(step, self._settings)
+            self._finder.begin_pass(step, self._length)
+
+    def wants(self, name: str) -> bool:
+        """If not, a host may skip `attend` for this layer in this pass."""
+        return bool(self._rows and (self._finder.reads(name) or self._corrector.editing(self._s)))
+
+    def attend(self, name: str, attention: Attention) -> Tensor:
+        """The output of one layer's attention."""
+        if not (self._step and self.wants(name)):
+            return attention.output()
+        attention, grid = self._layers.locate(name, attention, self._step.grid, self._length)
+        if self._finder.reads(name):
+            rows = tuple(self._rows[0].start + image for image in self._finder.plans)
+            index = self._corrector.index(rows, attention.key.device)
+            self._finder.read(name, attention, index, grid)
+            if name == self._layers.read[-1]:
+                self._corrector.use(self._finder.detect(self._step))
+        if not self._corrector.editing(self._s):
+            return attention.output()
+        return self._corrector.apply(name, attention, grid, self._rows, self._s)
+
+    def last_detection(self, image: int) -> DetectionStep | None:
+        return next(reversed(self._finder.history.get(image, [])), None)
+
+    def mark_bent(self, image: int, index: int, mask: NDArray[np.float32]) -> None:
+        self._bent[image][index] = mask
+
+    def _report(self, image: int, plan: Plan) -> Report:
+        history, masks = list(self._finder.history.get(image, [])), self._bent[image]
+        cause = NO_REGIONS if history and not history[-1].regions.found.any() else TOO_SHORT
+        reason = None if image in self._corrector.guided else plan.idle or cause
+        bent = {plan.objects[index].text: mask for index, mask in masks.items()}
+        unbent = [plan.objects[index].text for index in plan.bent.values() if index not in masks]
+        notes = [*plan.notes, *map(NOT_BENT.format, unbent), *self._notes]
+        return Report(plan.prompt, plan.objects, reason, notes, history, bent, unbent)
+
+    def reports(self) -> list[Report]:
+        """One for each image, as things stand."""
+        return [self._report(image, plan) for image, plan in enumerate(self.plans)]

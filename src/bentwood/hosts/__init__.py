@@ -1,0 +1,1 @@
+"""What ties the engine and the bends to one library's models."""

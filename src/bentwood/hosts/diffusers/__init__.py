@@ -1,0 +1,1 @@
+"""Stock diffusers pipelines: loading, sampling, guiding and bending."""

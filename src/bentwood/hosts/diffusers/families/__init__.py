@@ -1,0 +1,31 @@
+"""The model families, one file each. `docs/families.md` tells how to add one."""
+
+from typing import Any
+
+from torch import nn
+
+from bentwood.core.errors import UnsupportedError
+from bentwood.hosts.diffusers.families.base import Family
+from bentwood.hosts.diffusers.families.flux import Flux
+from bentwood.hosts.diffusers.families.pixart import PixArt
+from bentwood.hosts.diffusers.families.sana import Sana
+from bentwood.hosts.diffusers.families.sd3 import StableDiffusion3
+from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
+
+FAMILIES: tuple[type[Family], ...] = (StableDiffusion, StableDiffusion3, Flux, PixArt, Sana)
+
+
+def is_pipeline(model: object) -> bool:
+    return not isinstance(model, nn.Module) and hasattr(model, "components")
+
+
+def family_of(pipe: Any) -> Family:
+    """Describe the pipeline, or say why it cannot be steered."""
+    for family in (kind(pipe) for kind in FAMILIES):
+        classes = [kind.__name__ for kind in type(family.denoiser).__mro__]
+        if family.denoiser_class in classes and hasattr(pipe, "encode_prompt") and family.modules:
+            return family
+    raise UnsupportedError(
+        f"{type(pipe).__name__} is not of a supported family; use a pipeline of one of these: "
+        f"{'; '.join(kind.name for kind in FAMILIES)}."
+    )

@@ -1,0 +1,140 @@
+"""What a family must tell. The defaults are those of a diffusion transformer."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor, nn
+
+from bentwood.core.errors import InputError
+from bentwood.detection.attention import Grid, Layers
+from bentwood.hosts.diffusers import vae
+from bentwood.prompts.tokens import Segment
+
+STACKS = ("transformer_blocks", "single_transformer_blocks")
+READ_DEPTHS = (0.35, 0.8)  # the part of each stack in which objects show best
+
+Arguments = Mapping[str, Any]
+
+
+class Family(ABC):
+    name: ClassVar[str]
+    denoiser_class: ClassVar[str]
+    part: ClassVar[str] = "transformer"  # the pipeline's name for its denoiser
+    joint: ClassVar[Literal["text first", "text last"] | None] = None
+
+    def __init__(self, pipe: Any) -> None:
+        self.pipe, denoiser = pipe, getattr(pipe, self.part, None)
+        self.denoiser: Any = getattr(denoiser, "_orig_mod", denoiser)  # in torch.compile's wrapper
+
+    @abstractmethod
+    def segments(self, given: Arguments, length: int) -> dict[str, Segment]:
+        """Where each tokenizer's tokens lie, by the name of its text in `encode_prompt`."""
+
+    @cached_property
+    def blocks(self) -> dict[str, nn.Module]:
+        """A transformer's, in the order in which they run."""
+        stacks = ((stack, getattr(self.denoiser, stack, ())) for stack in STACKS)
+        return {f"{name}.{i}": block for name, stack in stacks for i, block in enumerate(stack)}
+
+    @cached_property
+    def layers(self) -> Layers:
+        """Each block's joint or cross-attention."""
+        names, read = [], []
+        for name, block in self.blocks.items():
+            stack, index = name.split(".")
+            first, last = (depth * len(getattr(self.denoiser, stack)) for depth in READ_DEPTHS)
+            names.append(f"{name}.{'attn' if hasattr(block, 'attn') else 'attn2'}")
+            read += names[-1:] * (int(first) <= int(index) < last)
+        return Layers(dict.fromkeys(names, 0), read, self.joint)
+
+    @cached_property
+    def modules(self) -> dict[str, Any]:
+        return {name: self.denoiser.get_submodule(name) for name in self.layers.levels}
+
+    def read_by_trained(self) -> list[str]:
+        return self.layers.read
+
+    def shapes(self) -> dict[str, list[int]]:
+        """The layers that a trained detector reads, as its `Reading` records them."""
+        shapes = {}
+        for name in self.read_by_trained():
+            module = self.modules[name]
+            text = getattr(module, "cross_attention_dim", module.query_dim)
+            shapes[name] = [self.layers.levels[name], module.heads, module.query_dim, text]
+        return shapes
+
+    @cached_property
+    def _parameters(self) -> list[str]:
+        return list(inspect.signature(type(self.denoiser).forward).parameters)[1:]
+
+    def arguments(self, args: tuple[Any, ...], kwargs: Arguments) -> dict[str, Any]:
+        """One pass's arguments, all by name."""
+        return dict(zip(self._parameters, args, strict=False)) | dict(kwargs)
+
+    @property
+    def patch(self) -> int:
+        """A token's side, in latent pixels."""
+        return int(self.denoiser.config.get("patch_size", 1))
+
+    def grid(self, given: Arguments) -> Grid:
+        """The tokens' rows and columns, from one pass's arguments."""
+        height, width = given[self._parameters[0]].shape[-2:]
+        return height // self.patch, width // self.patch
+
+    @property
+    def time_scale(self) -> float:
+        """The denoiser's timestep over the scheduler's."""
+        return 1
+
+    def inputs(self, latents: Tensor, timesteps: Tensor) -> dict[str, Tensor]:
+        """The arguments that show the denoiser these latents, at the scheduler's timesteps."""
+        times = timesteps.to(latents.device) * self.time_scale
+        return {self._parameters[0]: self.pack(latents).to(self.denoiser.dtype), "timestep": times}
+
+    def pack(self, latents: Tensor) -> Tensor:
+        """(n, channels, height, width) latents, as the pipeline keeps them."""
+        return latents
+
+    def unpack(self, latents: Tensor, width: int) -> Tensor:
+        return latents
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Images (n, 3, height, width) in [0, 1], as the denoiser's clean input."""
+        return vae.encode(self.pipe.vae, images.to(self.pipe._execution_device))
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Images with black at 0 and white at 1, not clamped."""
+        return vae.decode(self.pipe.vae, latents, self.pipe._execution_device)
+
+    def takes(self, keyword: str) -> bool:
+        return keyword in inspect.signature(self.pipe.__call__).parameters
+
+    def defaults(self, steps: int) -> dict[str, Any]:
+        """The keywords with which the pipeline generates at its own size, exactly."""
+        size = self.denoiser.config.get("sample_size") or self.pipe.default_sample_size
+        height, width = [size] * 2 if isinstance(size, int) else size
+        factor = self.pipe.vae_scale_factor
+        return {"height": height * factor, "width": width * factor, "num_inference_steps": steps}
+
+    def keywords(self, options: Arguments) -> dict[str, Any]:
+        """A call's options, checked and completed. A transformer takes whole patches only."""
+        step = self.pipe.vae_scale_factor * self.patch
+        for side in (options.get("height"), options.get("width")):
+            if side and side % step and self.blocks:
+                raise InputError(f"A side of {side} will not do; use a multiple of {step}.")
+        return dict(options)
+
+    def applies_negative(self, options: Arguments) -> bool:
+        return self.takes("negative_prompt")
+
+    def step_callback(self, after_step: Callable[[int], Any]) -> dict[str, Any]:
+        """The keywords that have the pipeline tell each finished step's index."""
+
+        def callback(_: Any, index: int, *__: Any) -> dict[str, Any]:
+            after_step(index)
+            return {}
+
+        return {"callback_on_step_end": callback}

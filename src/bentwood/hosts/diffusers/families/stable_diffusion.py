@@ -1,0 +1,48 @@
+"""Stable Diffusion 1.x, 2.x and XL: cross-attention in a UNet."""
+
+from functools import cached_property
+
+from bentwood.detection.attention import Layers
+from bentwood.hosts.diffusers.families.base import Arguments, Family
+from bentwood.prompts.tokens import Segment
+
+# Objects show best at about this many cells a side: `up_blocks.1` of SD 1.x and 2.x,
+# and `up_blocks.0` of SDXL.
+TELLING_SIDE = 16
+MOST_READ = 8  # SDXL has 30 blocks there, and the first ones tell the most
+
+
+class StableDiffusion(Family):
+    name, denoiser_class, part = "Stable Diffusion 1.x, 2.x and XL", "UNet2DConditionModel", "unet"
+
+    def segments(self, given: Arguments, length: int) -> dict[str, Segment]:
+        """SDXL lays two encoders' channels side by side. Its refiner has only the second."""
+        found = (getattr(self.pipe, name, None) for name in ("tokenizer", "tokenizer_2"))
+        pairs = zip(("prompt", "prompt_2"), (t for t in found if t is not None), strict=False)
+        return {name: Segment(tokenizer, length, windows=True) for name, tokenizer in pairs}
+
+    @cached_property
+    def layers(self) -> Layers:
+        unet, deepest = self.denoiser, len(self.denoiser.down_blocks) - 1
+        stages = [(f"down_blocks.{i}", block, i) for i, block in enumerate(unet.down_blocks)]
+        stages += [("mid_block", unet.mid_block, deepest)] if unet.mid_block else []
+        stages += [(f"up_blocks.{i}", block, deepest - i) for i, block in enumerate(unet.up_blocks)]
+        blocks = [
+            (f"{name}.attn2", block, level)
+            for prefix, stage, level in stages
+            for name, block in stage.named_modules(prefix=prefix)
+            if getattr(block, "attn2", None) is not None
+        ]
+        decoder = {name: level for name, _, level in blocks if name.startswith("up_blocks")}
+        if not decoder or any(block.only_cross_attention for _, block, _ in blocks):
+            return Layers({}, [])
+        size, levels = unet.config.sample_size or 64, decoder.values()
+        side = size if isinstance(size, int) else min(size)
+        finest = max((lv for lv in levels if side / 2**lv >= TELLING_SIDE), default=min(levels))
+        read = [name for name, level in decoder.items() if level >= finest][:MOST_READ]
+        return Layers({name: level for name, _, level in blocks}, read)
+
+    def read_by_trained(self) -> list[str]:
+        """With the encoder's last two layers on the same grid: in SD, the paper's five."""
+        same = (n for n, level in self.layers.levels.items() if level == self.layers.read_level)
+        return [name for name in same if name.startswith("down")][-2:] + self.layers.read

@@ -1,0 +1,156 @@
+"""`with guide(pipe) as guidance:` keeps the objects of the pipeline's prompts apart."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from bentwood.core.devices import is_compiled
+from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.detection import Box
+from bentwood.detection.files import load_detector
+from bentwood.detection.trained import Detector, Reading
+from bentwood.guidance.plan import plans_for
+from bentwood.guidance.report import Report
+from bentwood.guidance.request import Request
+from bentwood.guidance.session import Session
+from bentwood.guidance.settings import Settings, settings_for
+from bentwood.hosts.diffusers.calls import Call, PromptRows, watch_prompts
+from bentwood.hosts.diffusers.clock import Clock
+from bentwood.hosts.diffusers.families import family_of
+from bentwood.hosts.diffusers.families.base import Arguments
+from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
+from bentwood.hosts.diffusers.object_bends import Bends, ObjectBends
+from bentwood.hosts.diffusers.tap import Listener, tap
+
+
+class Guidance:
+    """Guidance for one pipeline. It acts inside a `with` block, and can be entered again."""
+
+    def __init__(
+        self,
+        pipe: Any,
+        request: Request,
+        settings: Settings,
+        detector: Detector | Reading | None = None,
+        bends: Bends | None = None,
+    ) -> None:
+        """With a `Reading` for a detector, the reports keep the maps that one could train on."""
+        self._family = family = family_of(pipe)
+        if settings.edit == "logits" and not isinstance(family, StableDiffusion):
+            raise UnsupportedError(
+                "The paper's arithmetic needs the empty prompt's logits at every token, which a "
+                "transformer does not have; use the default preset."
+            )
+        self._request, self._settings, self._detector = request, settings, detector
+        self._notes: list[str] = []
+        if isinstance(detector, Detector):
+            self._notes = detector.check(family.shapes(), family.denoiser)
+        self._bends = ObjectBends(family, bends or {})
+        self._calls: list[
+            Call
+        ] = []  # since the last session began; FLUX encodes its negative apart
+        self._session: Session | None = None
+
+    @property
+    def reports(self) -> list[Report]:
+        """One for each image of the last call."""
+        return self._session.reports() if self._session else []
+
+    def __enter__(self) -> Self:
+        self._family = family = family_of(self._family.pipe)
+        if is_compiled(getattr(family.pipe, family.part)):
+            raise UnsupportedError("The denoiser is compiled; guide one that is not.")
+        with ExitStack() as stack:
+            stack.enter_context(watch_prompts(family.pipe, self._on_call))
+            hook = family.denoiser.register_forward_pre_hook(self._on_pass, with_kwargs=True)
+            stack.enter_context(hook)
+            stack.enter_context(tap(family.modules, self._listen))
+            stack.enter_context(self._bends.attach())
+            self._attached = stack.pop_all()
+        self._calls, self._clock = [], Clock(family)
+        self._rows: PromptRows | None = None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._attached.close()
+        self._calls, self._rows = [], None
+
+    def _on_call(self, call: Call) -> None:
+        # The user may be encoding a prompt for later, so the session waits for the first pass.
+        self._calls, self._rows = [*self._calls[-1:], call], None
+
+    def _begin(self, call: Call, given: Arguments) -> Session:
+        family, request, segments = self._family, self._request, call.segments(self._family)
+        prompts = zip(*(call.prompts(name, request.prompt) for name in segments), strict=True)
+        plans = plans_for([*prompts], [*segments.values()], request)
+        length = call.embeddings.shape[1]
+        if (mask := given.get("encoder_attention_mask")) is not None:
+            # Masked padding is most of the sequence, and would be most of the correction's cost.
+            ends = [tokens[-1] for plan in plans for tokens in plan.tokens]
+            length = 1 + max([*ends, int(mask.nonzero()[:, -1].max())])
+        if self._settings.edit == "logits" and any(plan.active for plan in plans):
+            empty = call.encode_empty()
+            empty = empty.repeat(1, -(-length // empty.shape[1]), 1)[:, :length]
+        options = self._settings, request.strength, self._detector
+        keys = lambda name: family.modules[name].to_k(empty)  # noqa: E731
+        return Session(plans, family.layers, length, *options, keys, self._notes)
+
+    def _on_pass(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        given = self._family.arguments(args, kwargs)
+        text = given["encoder_hidden_states"]
+        if self._calls:
+            self._session, calls, self._calls = None, self._calls, []
+            call, *negatives = calls[-1:] if calls[-1].rows_in(text) else calls
+            self._session, self._rows = self._begin(call, given), PromptRows(call, negatives)
+            self._bends.begin(self._session)
+        if not (self._session and self._rows):
+            raise UnsupportedError(
+                "The denoiser ran without this pipeline's encode_prompt; "
+                "call the pipeline that you passed to guide()."
+            )
+        if self._request.strength or self._request.bends:
+            self._session.begin_pass(self._clock.step(given), self._rows(text))
+
+    def _listen(self, name: str) -> Listener | None:
+        session = self._session if self._rows else None
+        return partial(session.attend, name) if session and session.wants(name) else None
+
+
+def guide(
+    pipe: Any,
+    *,
+    objects: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    boxes: Mapping[str, Box] | None = None,
+    conflicts: Sequence[Sequence[str]] | None = None,
+    strength: float = 1.0,
+    prompt: str | Sequence[str] | None = None,
+    preset: str | Settings = "default",
+    detector: str | Path | Detector | None = None,
+    bends: Bends | None = None,
+) -> Guidance:
+    """Attach Detector Guidance to a stock diffusers pipeline, for the length of a `with` block.
+
+        with guide(pipe) as guidance:
+            images = pipe("a striped tiger and a spotted leopard").images
+        guidance.reports[0].boxes
+
+    Args:
+        pipe: any stock pipeline of a supported family.
+        objects: the prompt's rival phrases, in place of the parser's; or {prompt: phrases}.
+        boxes: where objects go, as {noun or phrase: (x0, y0, x1, y1)} in fractions.
+        conflicts: the groups of objects to keep apart. By default, all of them.
+        strength: from 0, the stock image, to 1.
+        prompt: the text behind `prompt_embeds`; one for all, or one for each.
+        preset: "default", "paper", or your own `Settings`.
+        detector: a trained detector or its file, in place of the untrained one.
+        bends: {noun or phrase: a bend or its file}; each acts on that object alone.
+    """
+    if not isinstance(bends or {}, Mapping) or not all(isinstance(k, str) for k in bends or ()):
+        raise InputError('bends must name objects; write bends={"cat": bend}.')
+    request = Request(objects, boxes or {}, conflicts, strength, prompt, list(bends or ()))
+    trained = None if detector is None else load_detector(detector)
+    return Guidance(pipe, request, settings_for(preset), trained, bends)

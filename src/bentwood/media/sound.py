@@ -1,0 +1,56 @@
+"""Read a sound file as a stream."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bentwood.core.errors import InputError, extra, first_line
+
+RATE = 48_000
+RELEASE = 0.15  # seconds for the loudness to fall to about a third
+
+
+def stereo_frames(path: Path) -> Iterator[Any]:
+    av = extra("av", "video")
+    try:
+        # An open file, since FFmpeg would take a name with a colon for an address.
+        with (
+            path.open("rb") as stream,
+            av.open(stream, options={"protocol_whitelist": "none"}) as file,
+        ):
+            if not file.streams.audio:
+                raise InputError(f"{path} holds no sound; name a WAV or MP3 file.")
+            resampler = av.AudioResampler("fltp", "stereo", RATE)
+            for frame in file.decode(audio=0):
+                frame.pts = None
+                yield from resampler.resample(frame)
+            yield from resampler.resample(None)
+    except (OSError, av.FFmpegError) as error:
+        cause = error.strerror or first_line(error)
+        raise InputError(
+            f"Cannot read the sound {path} ({cause}); name a WAV or MP3 file."
+        ) from error
+
+
+def loudness(path: Path, fps: int, most: int) -> NDArray[np.float64]:
+    """For each of up to `most` frames, from 0 to 1. It rises at once and falls softly."""
+    energy, count, position = np.zeros(most), np.zeros(most), 0
+    for frame in stereo_frames(path):
+        owners = (position + np.arange(frame.samples)) * fps // RATE
+        inside = owners < most
+        np.add.at(energy, owners[inside], np.square(frame.to_ndarray()).mean(0)[inside])
+        np.add.at(count, owners[inside], 1)
+        position += frame.samples
+        if not inside.all():
+            break
+    whole = count >= RATE / fps / 2
+    levels = np.sqrt(energy[whole] / count[whole])
+    if not levels.any():
+        raise InputError(f"{path} is silent or empty; name a file with sound.")
+    levels = (levels / np.quantile(levels[levels > 0.05 * levels.max()], 0.95)).clip(max=1)
+    for index in range(1, len(levels)):
+        levels[index] = max(levels[index], levels[index - 1] * np.exp(-1 / (fps * RELEASE)))
+    return levels

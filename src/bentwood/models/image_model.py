@@ -1,0 +1,96 @@
+"""What a bend trains on and is shown on: a model that gives an image for each seed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from bentwood.core.devices import seeded
+from bentwood.core.errors import InputError
+from bentwood.media.images import to_images
+
+
+def first_tensor(output: Any) -> Tensor | None:
+    """A module's main output: the tensor itself, or the first in a tuple, dict or output class."""
+    return next((leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)), None)
+
+
+def check_seed(seed: int) -> None:
+    if not (isinstance(seed, int) and 0 <= seed < 2**63):
+        raise InputError(f"The seed is {seed!r}; give a whole number from 0 to 2**63 - 1.")
+
+
+class ImageModel(ABC):
+    module: nn.Module  # it holds the layers, under the names that bends use
+    name: str | None
+    source: str | None  # what loads it again
+    usual_share: ClassVar[float] = 1 / 2  # of the image's side, for the default layer
+    any_size: ClassVar[bool] = False  # its bends will meet other sizes, tiles and single objects
+    heavy = False  # memory holds the activations of one image only
+    noise: tuple[float, float] | None = None  # in a denoiser: the levels at which a bend acts
+    settings: Mapping[str, Any] = MappingProxyType({})  # what else decides its images
+    grids: Mapping[nn.Module, tuple[int, int]] = MappingProxyType({})  # of layers that give tokens
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
+
+    @abstractmethod
+    def _sample(self, count: int) -> Tensor:
+        """A batch of images, from torch's random state."""
+
+    @property
+    def part(self) -> nn.Module:
+        """What a bend belongs to."""
+        return self.module
+
+    def layer_for(self, name: str | None) -> str | None:
+        """The layer that a user's choice stands for; None leaves it to be found."""
+        return name
+
+    def offers(self, layer: str, output: Tensor) -> bool:
+        """Whether a layer with this output may be bent."""
+        return True
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Evaluation mode and no weight gradients; then modes, flags and buffers as they were."""
+        modes = [(part, part.training) for part in self.module.modules()]
+        flags = [(weight, weight.requires_grad) for weight in self.module.parameters()]
+        buffers = [
+            (part, name, buffer, buffer.clone())
+            for part, _ in modes
+            for name, buffer in part.named_buffers(recurse=False)
+        ]
+        try:
+            self.module.eval().requires_grad_(False)
+            yield
+        finally:
+            for part, mode in modes:
+                part.training = mode
+            for weight, flag in flags:
+                weight.requires_grad_(flag)
+            for part, name, buffer, value in buffers:
+                if not torch.equal(buffer, value):
+                    buffer.data.copy_(value)
+                setattr(part, name, buffer)
+
+    def sample(self, seed: int, count: int = 1) -> Tensor:
+        """RGB images, with black at 0 and white at 1, not clamped. Call it while `frozen`."""
+        check_seed(seed)
+        with seeded(seed, self.device):
+            return self._sample(count)
+
+    def pictures(self, seeds: Sequence[int]) -> Tensor:
+        """An image in [0, 1] for each seed. Each is sampled alone, so no batch can change it."""
+        with self.frozen(), torch.no_grad():
+            return torch.cat([self.sample(seed) for seed in seeds]).clamp(0, 1)
+
+    def images(self, seeds: Sequence[int]) -> list[Image.Image]:
+        return to_images(self.pictures(seeds))

@@ -1,0 +1,1 @@
+"""Training bends and detectors."""

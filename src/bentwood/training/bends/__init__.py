@@ -1,0 +1,1 @@
+"""A bend's recipes, objectives and steps."""

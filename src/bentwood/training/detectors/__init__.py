@@ -1,0 +1,1 @@
+"""A detector's recipes, losses and data sets."""

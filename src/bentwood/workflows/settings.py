@@ -1,0 +1,108 @@
+"""One image's settings. They are checked before torch is imported, which takes seconds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from bentwood.core.errors import InputError
+from bentwood.detection import Box
+from bentwood.guidance.request import Request
+from bentwood.guidance.settings import settings_for
+from bentwood.models import BUILTIN, DEFAULT_MODEL
+from bentwood.models.card import builtin_card
+from bentwood.prompts.files import Entry
+from bentwood.prompts.parser import check_length
+
+MAX_SIDE = 4096
+MAX_STEPS = 999
+MAX_IMAGES = 1_000_000
+
+
+@dataclass(frozen=True)
+class GenerationSettings:
+    """None leaves a setting to the model."""
+
+    prompt: str = ""
+    seed: int = 0
+    negative: str | None = None
+    width: int | None = None
+    height: int | None = None
+    steps: int | None = None
+    scale: float | None = None
+    model: str = DEFAULT_MODEL
+    scheduler: str | None = None
+    loras: tuple[str, ...] = ()
+    dtype: str | None = None
+    strength: float = 1.0
+    preset: str = "default"
+    objects: tuple[str, ...] | None = None
+    boxes: dict[str, Box] = field(default_factory=dict)
+    detector: str | None = None
+    bends: dict[str, str] = field(default_factory=dict)  # by object
+    whole_bends: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_length(self.prompt)
+        check_length(self.negative or "")
+        for side in (self.width, self.height):
+            if side is not None and not (0 < side <= MAX_SIDE and side % 8 == 0):
+                raise InputError(f"A side of {side} will not do; use 8, 16, ... up to {MAX_SIDE}.")
+        if (self.width is None) != (self.height is None):
+            raise InputError("Only one side is given; give both the width and the height.")
+        if self.steps is not None and not 0 < self.steps <= MAX_STEPS:
+            raise InputError(f"{self.steps} steps will not do; use 1 to {MAX_STEPS}.")
+        if self.scale is not None and not (math.isfinite(self.scale) and self.scale >= 0):
+            raise InputError(f"A scale of {self.scale} will not do; use 0 or more.")
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"The seed {self.seed} is out of range; use 0 to 2**63 - 1.")
+        settings_for(self.preset)
+
+    def check_objects(self) -> None:
+        """Raise now what guidance would raise only once the model has loaded."""
+        request = Request(self.objects, self.boxes, strength=self.strength, bends=self.bends)
+        request.check_keys({self.prompt: request.objects_of(self.prompt)})
+
+    @property
+    def record(self) -> dict[str, Any]:
+        from bentwood.bending.bend import load_bend
+        from bentwood.detection.files import checksum, load_detector
+
+        settings = asdict(self)
+        if name := settings.pop("detector"):
+            settings |= {"detector": name, "detector_checksum": checksum(load_detector(name))}
+        named = {key: settings.pop(key) for key in ("bends", "whole_bends")}
+        if files := [*self.bends.values(), *self.whole_bends]:
+            settings |= named | {"bend_checksums": [load_bend(f).checksum for f in files]}
+        return settings
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The pipeline's arguments, but for the prompts and the noise."""
+        given: dict[str, Any] = {"width": self.width, "height": self.height}
+        given |= {"num_inference_steps": self.steps, "guidance_scale": self.scale}
+        defaults = builtin_card().sampling if self.model == BUILTIN else {}
+        return defaults | {key: value for key, value in given.items() if value is not None}
+
+    def pipeline(self, device: str | None = None, offload: bool = False) -> Any:
+        from bentwood.hosts.diffusers.loading import load_pipeline
+
+        options: dict[str, Any] = {k: getattr(self, k) for k in ("dtype", "scheduler", "loras")}
+        return load_pipeline(self.model, device=device, offload=offload, **options)
+
+
+def settings_for_each(
+    base: GenerationSettings, entries: Sequence[Entry], count: int = 1
+) -> list[GenerationSettings]:
+    """`count` images of each prompt, on consecutive seeds; a repeated one is kept once."""
+    if not 0 < count * len(entries) <= MAX_IMAGES:
+        raise InputError(f"That is {count * len(entries):,} images; ask for 1 to {MAX_IMAGES:,}.")
+    keys = dict.fromkeys(
+        (e.prompt, e.negative or base.negative, (base.seed if e.seed is None else e.seed) + offset)
+        for e in entries
+        for offset in range(count)
+    )
+    jobs = [replace(base, prompt=text, negative=no, seed=seed) for text, no, seed in keys]
+    for settings in jobs if base.boxes or base.objects or base.bends else jobs[:1]:
+        settings.check_objects()
+    return jobs

@@ -8,7 +8,7 @@ demo: $(READY)
 	HF_HUB_OFFLINE=1 $(BIN)/bentwood demo --out out
 
 test: $(READY)
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -m "not slow"
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n auto --maxprocesses 4
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

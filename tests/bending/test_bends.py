@@ -7,13 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from bentwood import BentwoodError, hand_bend, load_bend, train_bend
 from bentwood.bending.layers import feature_maps
-from bentwood.media.images import read_image
 from tests.fixtures import small
 
 LAYER = "main.4"
@@ -77,28 +75,6 @@ def test_a_chain_acts_in_order(generator):
 def test_a_wrong_control_is_refused(generator, trained, options):
     with pytest.raises(BentwoodError):
         maps(generator, trained, **options)
-
-
-@pytest.mark.parametrize("form", ["1", "P", "LA", "I;16", "clear", "turned", "CMYK"])
-def test_a_mask_reads_the_same_however_it_was_saved(tmp_path, form):
-    level = 0.5 if form == "I;16" else 1
-    wanted = np.zeros((16, 24))
-    wanted[:8, :8] = level
-    grey, file, exif = (
-        Image.fromarray((wanted * 255).astype("uint8")),
-        tmp_path / "m.png",
-        Image.Exif(),
-    )
-    if form == "I;16":
-        picture = Image.fromarray((wanted * 65535).astype("uint16"))
-    elif form == "clear":
-        picture = Image.merge("LA", [Image.new("L", grey.size, 255), grey])
-    elif form == "turned":
-        picture, exif[0x0112] = grey.rotate(90, expand=True), 6
-    else:
-        picture = grey.convert(form)
-    picture.save(file, "JPEG" if form == "CMYK" else "PNG", exif=exif)
-    np.testing.assert_allclose(read_image(file, "black").mean(0), wanted, atol=0.02)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

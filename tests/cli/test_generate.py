@@ -4,15 +4,22 @@ import json
 import signal
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
+import torch
+from peft import LoraConfig, get_peft_model_state_dict
+from torch.nn import functional as F
 
+from bentwood import bend_picture, train_bend
 from bentwood.media.images import image_settings
 from bentwood.workflows.generate import generate_image
 from bentwood.workflows.settings import GenerationSettings
-from tests.fixtures.inputs import pixels
+from tests.fixtures.inputs import PHOTO, pixels
 from tests.fixtures.launching import ONE, launch
+from tests.fixtures.probes import refused
+from tests.fixtures.small import redness
 from tests.fixtures.tiny import PROMPT
 
 QUICK = ["--model", "builtin", "--steps", "4"]
@@ -175,3 +182,56 @@ def test_demo(cli, tmp_path):
     assert len(image_settings(objects)["demo"][3]["bends"]) == 2
     assert len(image_settings(bent)["bends"]) == 3
     assert len(image_settings(file)["demo"]) >= 4
+
+
+def test_seeds_whose_short_digests_collide_get_their_own_images(cli):
+    seeds = [97827, 179213]
+    files = [cli("generate", PROMPT, "--model=builtin", "--seed", seed)[0][0] for seed in seeds]
+    assert [image_settings(file)["seed"] for file in files] == seeds
+
+
+@pytest.mark.parametrize("most_hashed", [2**28, 0])
+def test_a_model_or_lora_that_changes_in_place_gives_a_new_image(
+    cli, pipe, most_hashed, monkeypatch
+):
+    def generated():
+        files, said = cli(
+            "generate", PROMPT, "--model=.", "--lora=a.safetensors:0.9", "--steps=2", "--size=16"
+        )
+        return pixels(files[0]).tobytes(), "already there" in said
+
+    def save_lora():
+        tuned = deepcopy(pipe.unet)
+        tuned.add_adapter(LoraConfig(r=2, target_modules=["to_v"], init_lora_weights=False))
+        pipe.save_lora_weights(".", get_peft_model_state_dict(tuned), weight_name="a.safetensors")
+
+    def save_model():
+        pipe.unet.conv_out.bias.data += 0.5
+        pipe.save_pretrained(".")
+
+    monkeypatch.setattr("bentwood.workflows.weights.MOST_HASHED", most_hashed)
+    save_lora()
+    images = set()
+    for change in (save_model, save_lora, save_model):
+        change()
+        image, kept = generated()
+        assert (kept, generated()) == (False, (image, True))
+        images.add(image)
+    assert len(images) == 3
+
+
+def test_running_out_of_memory_is_one_line(cli, builtin, generator, monkeypatch):
+    def huge(*_, **__):
+        return torch.empty(2**46)
+
+    monkeypatch.setattr(F, "conv2d", huge)
+    monkeypatch.setattr(F, "conv_transpose2d", huge)
+    for work in (
+        lambda: generator.images([0]),
+        lambda: train_bend(generator, redness),
+        lambda: bend_picture(builtin, "builtin:scene-glass", PHOTO),
+    ):
+        with refused("Memory ran out"):
+            work()
+    _, said = cli("generate", PROMPT, *QUICK, code=1)
+    assert (said.count("\n"), "Memory ran out" in said) == (1, True)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,11 +16,13 @@ from PIL import Image
 from bentwood import BentwoodError, evaluate, parse
 from bentwood.evaluation.cases import cases_for
 from bentwood.evaluation.methods.table import METHODS, Method
+from bentwood.evaluation.study.study import Study
 from bentwood.models.card import builtin_card
 from bentwood.prompts.files import Wanted
 from tests.fixtures import tiny
 from tests.fixtures.inputs import MARKUP, scene
 from tests.fixtures.launching import ONE, launch
+from tests.fixtures.probes import refused
 
 QUICK = {"methods": ["guided"], "critic": None, "num_inference_steps": 3}
 
@@ -171,3 +174,15 @@ def test_a_killed_run_goes_on_in_two_processes(tmp_path):
         for name in ("whole", "killed")
     )
     assert whole == killed
+
+
+@pytest.mark.parametrize(
+    "left", [["eval.json", "scores"], ["eval.json", "votes.sqlite"], ["votes.sqlite"]]
+)
+def test_old_scores_and_votes_never_meet_new_images(builtin, evaluated, tmp_path, left):
+    Study(folder := shutil.copytree(evaluated, tmp_path / "eval")).begin()
+    for path in (path for path in folder.iterdir() if path.name not in left):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with refused("differs in|in the way"):
+        evaluate(builtin, ["a pear and a car"], folder, **QUICK)
+    assert sorted(path.name for path in folder.iterdir()) == left

@@ -3,7 +3,6 @@
 import io
 import json
 import shutil
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -133,17 +132,6 @@ def test_the_pairs_are_the_most_different_and_stay_so(folder):
     study.vote("one", study.next_for("one")["pair"], "tie")
     with pytest.raises(BentwoodError, match="began with --most-different 2"):
         Study(folder).begin(3)
-
-
-def test_votes_of_format_version_1_open(folder):
-    with closing(sqlite3.connect(folder / "votes.sqlite")) as db:
-        db.executescript("""
-            CREATE TABLE studies (method, baseline, most, secret, PRIMARY KEY (method, baseline));
-            CREATE TABLE votes (method, baseline, rater, "case", outcome, side, time);
-            INSERT INTO votes VALUES ('guided', 'plain', 'one', 0, 'win', 'left', '');
-            PRAGMA user_version = 1;
-        """)
-    assert Study(folder).tally().rates["win"].value == 1
 
 
 def test_other_sites_and_bad_requests_are_turned_away(server):

@@ -126,3 +126,21 @@ def test_positions_in_the_real_tokenizer(clip):
         positions = token_positions(Segment(clip, 77), prompt, [obj.spans for obj in objects])
         for obj, own in zip(objects, positions, strict=True):
             assert [ids[p] for p in own] == clip(obj.text, add_special_tokens=False).input_ids
+
+
+@pytest.mark.parametrize("prompt", ["a red cat and a blue dog", "white cat, a dog that is brown"])
+def test_positions_survive_a_chat_template(shared, prompt):
+    from transformers import AutoTokenizer
+
+    def templated(text):
+        message = [{"role": "user", "content": text}]
+        return tokenizer.apply_chat_template(message, tokenize=False, add_generation_prompt=True)
+
+    tokenizer, objects = AutoTokenizer.from_pretrained(shared / "qwen_tokenizer"), parse(prompt)
+    ids, segment = (
+        tokenizer(templated(prompt)).input_ids,
+        Segment(tokenizer, 512, rewrite=templated),
+    )
+    positions = token_positions(segment, prompt, [obj.spans for obj in objects])
+    found = [tokenizer.decode([ids[p] for p in tokens]).strip() for tokens in positions]
+    assert found == [obj.text for obj in objects]

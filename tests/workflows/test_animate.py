@@ -155,3 +155,27 @@ def test_bad_input_writes_nothing(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     assert "bentwood[video]" in cli("bend", "animate", "builtin:moss", code=1)[1]
     assert not list(tmp_path.rglob("*mp4*"))
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
+def test_what_was_erased_stays_hidden(builtin, tmp_path, name):
+    photo = UPRIGHT.convert("RGBA")
+    photo.paste((255, 0, 255, 0), (0, 0, 30, 53))
+    video = animate(builtin, "builtin:scene-glass", tmp_path / name, photo=photo, seconds=1, fps=2)
+    assert frames(video)[:, :, :24].min() > 245
+
+
+def test_silence_follows_a_short_sound(butterflies, tmp_path):
+    moss, sound = load_bend("builtin:moss"), write_sound(tmp_path / "s.wav")
+    video = frames(animate(butterflies, moss, tmp_path / "a.mp4", sound=sound, seconds=2, fps=5))
+    stills = np.array([still(butterflies, moss, level) for level in (0, 1)])
+    assert [gap(stills, frame).argmin() for frame in video] == [0] * 4 + [1] * 2 + [0] * 4
+
+
+@pytest.mark.parametrize("second", [(1, 22_050), (2, 44_100)])
+def test_two_mp3s_that_were_joined(butterflies, tmp_path, second):
+    parts = write_sound(tmp_path / "a.mp3"), write_sound(tmp_path / "b.mp3", *second)
+    (joined := tmp_path / "both.mp3").write_bytes(b"".join(part.read_bytes() for part in parts))
+    video = animate(butterflies, "builtin:moss", tmp_path / "a.mp4", sound=joined, fps=5)
+    for file in (joined, video):
+        assert (loudness(file, 5, 12) > 0.6)[[2, 5, 8, 11]].tolist() == [False, True] * 2

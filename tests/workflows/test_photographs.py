@@ -93,3 +93,9 @@ def test_values_with_no_fixed_white_are_refused(name, dtype, tmp_path):
     Image.fromarray(np.full((8, 8), 300, dtype)).save(tmp_path / name)
     with pytest.raises(BentwoodError, match="no fixed white"):
         open_image(tmp_path / name)
+
+
+def test_a_bend_may_be_named(builtin, glass):
+    assert bend_picture(builtin, "builtin:scene-glass", UPRIGHT) == bend_picture(
+        builtin, glass, UPRIGHT
+    )

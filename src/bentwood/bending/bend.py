@@ -6,6 +6,7 @@ with (glass + turn.adjusted(channels=range(32))).attach(module, strength=0.7):
 
 import math
 import operator
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -17,6 +18,7 @@ from bentwood.bending.files import bend_checksum, read_bend, write_bend
 from bentwood.bending.hosts import host_of
 from bentwood.bending.stage import DECODER, Stage, part_name
 from bentwood.core.errors import InputError
+from bentwood.core.hooks import EAGER
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models import SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
 from bentwood.models.image_model import ImageModel
@@ -98,7 +100,9 @@ class Bend:
             mask: an image, or an array from 0 to 1; only its white parts are bent.
         """
         stages = self.adjusted(strength, channels, mask).stages_for(module)
-        with host_of(module).attach(stages):
+        with host_of(module).attach(stages) as compiled:
+            if compiled:
+                warnings.warn(EAGER, stacklevel=3)
             yield
 
     def save(self, path: str | Path) -> None:

@@ -75,6 +75,7 @@ class CanvasModule(BendingModule):
         canvas = GAIN * torch.cat([resized(level[None], size) for level in self.canvas], 1)
         offsets = F.interpolate(self._offsets(features).tanh(), size, mode="bicubic")
         grid = 2 * with_coordinates(features[:, :0], 2) - 1 + WARP * offsets
+        grid = grid.nan_to_num()  # at a NaN, grid_sample reads out of bounds
         canvas = canvas.expand(len(features), -1, -1, -1)
         return F.grid_sample(canvas, grid.movedim(1, 3).to(canvas), "bilinear", "reflection", True)
 

@@ -11,6 +11,7 @@ from bentwood.bending import HOSTS
 from bentwood.bending.layers import editing
 from bentwood.bending.stage import Stage
 from bentwood.core.errors import InputError
+from bentwood.core.hooks import eager
 from bentwood.models.image_model import ImageModel
 
 
@@ -23,15 +24,16 @@ class Host:
         return self._model.part if isinstance(self._model, ImageModel) else self._model
 
     @contextmanager
-    def attach(self, stages: Sequence[Stage]) -> Iterator[None]:
+    def attach(self, stages: Sequence[Stage]) -> Iterator[bool]:
+        """Yields whether compiled code is made to run eagerly."""
         model = self._model
         module, grids = (
             (model.module, model.grids) if isinstance(model, ImageModel) else (model, {})
         )
-        with ExitStack() as hooks:
+        with eager(module) as compiled, ExitStack() as hooks:
             for stage in stages:
                 hooks.enter_context(editing(module, stage.layer.name, stage, grids))
-            yield
+            yield compiled
 
 
 def host_of(model: Any) -> Host:

@@ -5,6 +5,7 @@ with editing(module, "main.8", lambda x: -x):
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from bentwood.core.devices import is_compiled
 from bentwood.core.errors import InputError, UnsupportedError, check_choice
+from bentwood.core.hooks import Hook, named_layers
 from bentwood.detection.attention import Grid
 from bentwood.models.image_model import ImageModel, first_tensor
 
@@ -44,11 +45,11 @@ def _maps(x: Tensor, grid: Grid | None) -> Tensor:
 
 
 def _parts(module: nn.Module) -> dict[str, nn.Module]:
-    if is_compiled(module) or any(isinstance(m, torch.jit.ScriptModule) for m in module.modules()):
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise UnsupportedError(
-            "The generator is compiled or scripted, which skips a bend's hooks; pass the plain one."
+            "The generator is scripted, which skips a bend's hooks; pass the plain one."
         )
-    return {name: part for name, part in module.named_modules() if name}
+    return named_layers(module)
 
 
 @contextmanager
@@ -59,12 +60,12 @@ def editing(
     grids: Mapping[nn.Module, Grid] = ImageModel.grids,
 ) -> Iterator[None]:
     """Pass the layer's output, as maps, through `edit`. A call that skips the layer raises."""
-    parts, ran = _parts(module), False
+    parts, ran = _parts(module), set[int]()  # the threads in which it ran
     check_choice("layer", layer, parts)
 
     def after_layer(part: nn.Module, _: Any, output: Any) -> Any:
-        nonlocal ran
-        ran, x = True, _tensor(output, grids.get(part))
+        ran.add(threading.get_ident())
+        x = _tensor(output, grids.get(part))
         if x is None:
             raise UnsupportedError(f"The layer {layer!r} gives no feature maps; name another.")
         y = edit(_maps(x, grids.get(part)))
@@ -74,17 +75,16 @@ def editing(
         return tree_map(lambda leaf: y if leaf is x else leaf, output)
 
     def after_module(*_: Any) -> None:
-        nonlocal ran
-        if not ran:
+        if threading.get_ident() not in ran:
             raise InputError(
                 f"The generator never calls the layer {layer!r}; name one of those that "
                 "`bentwood bend layers` lists."
             )
-        ran = False
+        ran.remove(threading.get_ident())
 
     with (
-        parts[layer].register_forward_hook(after_layer),
-        module.register_forward_hook(after_module),
+        parts[layer].register_forward_hook(Hook(after_layer)),
+        module.register_forward_hook(Hook(after_module)),
     ):
         yield
 

@@ -16,7 +16,7 @@ from bentwood.cli.evaluate import evaluate, study
 from bentwood.cli.generate import generate
 from bentwood.cli.startup import prepare_process
 from bentwood.cli.studio import studio
-from bentwood.core.errors import BentwoodError
+from bentwood.core.errors import BentwoodError, memory_errors
 from bentwood.core.messages import progress_bar, say
 from bentwood.prompts import markup, parser
 
@@ -71,7 +71,8 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     prepare_process()
     try:
-        app(prog_name="bentwood")
+        with memory_errors():
+            app(prog_name="bentwood")
     except BentwoodError as error:
         say(f"Error: {error}")
         sys.exit(1)

@@ -62,6 +62,11 @@ bend.command()(train)
 bend.command()(animate)
 
 
+def _check_new(save: Path | None) -> None:
+    if save and save.exists():
+        raise InputError(f"{save} exists; give --save a new name.")
+
+
 @bend.command()
 @grouped("subject", Subject)
 @grouped("base", sampling_options)
@@ -98,8 +103,7 @@ def render(
         raise InputError("Say what to render: give a bend file or --op.")
     if (layer and not op) or (force and not bends):
         raise InputError("--layer goes with --op, and --force with a bend file; drop it.")
-    if save and save.exists():
-        raise InputError(f"{save} exists; give --save a new name.")
+    _check_new(save)
     if photo and (op or singles or save):
         raise InputError("--photo takes bend files alone; drop --op, --singles and --save.")
     if photo and base.sampling:
@@ -107,6 +111,7 @@ def render(
     operations = [operation(text) for text in op or ()]
     numbers = None if channels is None else channel_numbers(channels)
     from bentwood.bending.bend import load_bend
+    from bentwood.core.files import claimed
     from bentwood.hosts.diffusers.families import is_pipeline
     from bentwood.hosts.diffusers.parts import image_model
     from bentwood.workflows.hand_bends import hand_bend
@@ -135,5 +140,7 @@ def render(
     for file in render(network, whole, seeds, dial, out, title, options, singles):
         print(file, flush=True)
     if save:
-        whole.adjusted(strength).save(save)
+        with claimed(save):
+            _check_new(save)
+            whole.adjusted(strength).save(save)
         print(save)

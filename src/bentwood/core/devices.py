@@ -50,19 +50,3 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             state = torch.Generator(other).manual_seed(seed).get_state()
             torch.get_device_module(other).set_rng_state(state, other)
         yield
-
-
-def is_compiled(model: torch.nn.Module) -> bool:
-    """Compiled code skips hooks that are added after its first call."""
-    return any(hasattr(m, "_orig_mod") or m._compiled_call_impl for m in model.modules())
-
-
-@contextmanager
-def memory_errors() -> Iterator[None]:
-    """If memory runs out, name the remedy."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise InputError(
-            f"{first_line(error)[:60]}; try --offload, --dtype fp16 or a smaller size."
-        ) from error

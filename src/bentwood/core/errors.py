@@ -1,9 +1,14 @@
 """The errors that a user can cause. Each message is one line that names the remedy."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
+
+# Torch has an error class for CUDA alone; the CPU and MPS raise a RuntimeError in these words.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
 
 
 class BentwoodError(Exception):
@@ -45,4 +50,17 @@ def extra(module: str, name: str) -> Any:
     except ImportError as error:
         raise UnsupportedError(
             f"This needs {module.split('.')[0]}; pip install 'bentwood[{name}]'."
+        ) from error
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """If memory runs out, name the remedy."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise InputError(
+            "Memory ran out; try a smaller size or batch, --dtype bf16, or on a GPU --offload."
         ) from error

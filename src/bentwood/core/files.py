@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -16,6 +17,10 @@ from torch import Tensor
 from bentwood.core.errors import InputError, first_line
 
 MOST_BYTES = 4 * 2**30  # of a weights file
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {path}: {error.strerror}; choose another folder.")
 
 
 @contextmanager
@@ -30,9 +35,29 @@ def atomic(path: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}; choose another folder."
-        ) from error
+        raise _unwritable(path, error) from error
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Be the only run that works toward `path`. The lock ends with the process, however it ends."""
+    path = path.resolve()
+    file = path.with_name(f".{path.name}.lock")
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(file, blocking=False))
+        except Timeout as error:
+            raise InputError(
+                f"Another run is writing {path}; wait for it, or choose another name."
+            ) from error
+        except OSError as error:
+            raise _unwritable(path, error) from error
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # on Windows, the lock removes it
+                file.unlink()
 
 
 def save_json(path: Path, content: Any, indent: int | None = None) -> None:

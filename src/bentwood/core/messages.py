@@ -34,4 +34,5 @@ def quiet_libraries() -> None:
     """Hide the libraries' advice to programmers. Call it before they are imported."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("DIFFUSERS_VERBOSITY", "error")
+    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
     warnings.filterwarnings("ignore", message=".*deprecated|torch.meshgrid")

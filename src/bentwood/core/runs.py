@@ -58,5 +58,5 @@ def paced(work: Iterable[T], total: int, title: str, *, shared: bool = True) -> 
 def result_name(title: str, settings: Mapping[str, Any]) -> str:
     """A safe file stem: the title's first words, and the settings' digest."""
     words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:60]
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
     return f"{words.rstrip('-') or 'image'}-{digest}"

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bentwood.core.errors import UnsupportedError
+
 ALIGNMENT = 8  # the fused kernels need one width for all three, and a multiple of this
 MOST_CELLS = 1024  # objects in a larger image are detected on a coarser grid
 
@@ -96,6 +98,12 @@ class Layers:
         """The call with its spans of pixels and of `length` text tokens, and the layer's grid."""
         grid = grid_at(grid, self.levels[name])
         count = grid[0] * grid[1]
+        queries = attention.query.shape[2]
+        if queries < count + length if self.joint else queries != count:
+            raise UnsupportedError(
+                f"The layer {name} does not work on the {grid[1]} x {grid[0]} cells that guidance "
+                "expects; turn off whatever resizes the denoiser's inner layers."
+            )
         pixels, text = {
             None: (slice(None), slice(length)),
             "text first": (slice(length, length + count), slice(length)),

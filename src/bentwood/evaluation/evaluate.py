@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bentwood.core.errors import UnsupportedError, check_whole
+from bentwood.core.errors import UnsupportedError, check_whole, memory_errors
 from bentwood.core.files import digest
 from bentwood.core.messages import say
 from bentwood.core.runs import paced, this_process
@@ -58,6 +58,20 @@ def _reference(folder: Folder, files: Sequence[Path], features: Features | None)
     return moments
 
 
+def _outcome(folder: Folder, reference: Moments) -> Outcome:
+    names, scales = folder.settings["method_order"], SCALES if folder.settings["curve"] else ()
+    arms = [
+        *map(Arm, names),
+        *(Arm(name, scale) for name in curve_methods(names) for scale in scales),
+    ]
+    rows = [row_of(folder, arm, reference) for arm in arms]
+    words = verdict(*rows[:2])
+    save_tables(folder, rows, words)
+    save_report(folder, rows, words)
+    return Outcome(words, rows, folder.path / "report.html")
+
+
+@memory_errors()
 def evaluate(
     pipe: Any,
     prompts: str | Path | Sequence[str] | Sequence[Case],
@@ -73,9 +87,20 @@ def evaluate(
     batch: int | None = None,
     **options: Any,
 ) -> Outcome | None:
-    """Compare `methods`, by default all, with the plain pipeline. `options` go to the pipeline.
+    """`evaluate(pipe, "cc", "out")` compares methods with the plain pipeline, and writes a report.
 
     The same call resumes. Of several processes, the first writes the report; the rest get None.
+
+    Args:
+        pipe, options: a stock pipeline, and its keywords.
+        prompts: a set's name, a file, or a list.
+        out: a folder of its own.
+        methods: by default, all that the pipeline can run.
+        critic, check: the CLIP or SigLIP model that scores; and "judge" or "critic".
+        reference, features: real images, and the model in which the distance to them is taken.
+        curve: how many cases to generate at each guidance scale too.
+        detector: a trained one, for the methods that guide.
+        batch: images a call.
     """
     family, card = family_of(pipe), card_of(pipe)
     options = with_defaults(pipe, options, STEPS)
@@ -107,18 +132,10 @@ def evaluate(
     scorer = Scorer(
         settings["check"], settings["critic"], settings["features"], str(pipe._execution_device)
     )
-    folder, first = Folder.claim(Path(out).expanduser(), settings), this_process().rank == 0
-    moments = _reference(folder, files, scorer.features if first else None)
-    (run := Run(pipe, folder, cases, chosen, trained, scorer)).run()
-    for note in run.notes:
-        say(note)
-    if not first:
-        return None
-
-    arms = [Arm(name) for name in chosen]
-    arms += [Arm(name, scale) for name in curve_methods(list(chosen)) for scale in SCALES if curve]
-    rows = [row_of(folder, arm, moments) for arm in arms]
-    words = verdict(*rows[:2])
-    save_tables(folder, rows, words)
-    save_report(folder, rows, words)
-    return Outcome(words, rows, folder.path / "report.html")
+    with Folder.claim(Path(out).expanduser(), settings) as folder:
+        first = this_process().rank == 0
+        moments = _reference(folder, files, scorer.features if first else None)
+        (run := Run(pipe, folder, cases, chosen, trained, scorer)).run()
+        for note in run.notes:
+            say(note)
+        return _outcome(folder, moments) if first else None

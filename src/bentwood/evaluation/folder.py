@@ -1,18 +1,22 @@
 """An evaluation's folder. No file's name tells its method, so a study of it can be blind."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from bentwood.core.errors import InputError
-from bentwood.core.files import digest, save_json
+from bentwood.core.files import claimed, digest, save_json
+from bentwood.core.runs import this_process
 from bentwood.evaluation.cases import Case
 
 VERSION = 1
 INDEX = "eval.json"
-OUTPUTS = ("report.html", "figures.csv", "figures.json", "pictures.csv")
+# What would be taken for the results of any other evaluation in the same folder.
+OUTPUTS = ("report.html", "figures.csv", "figures.json", "pictures.csv", "votes.sqlite")
+RESULTS = (*OUTPUTS, "pictures/[!.]*", "scores/[0-9]*")
 
 
 @dataclass(frozen=True)
@@ -47,26 +51,27 @@ class Folder:
         return cls(index.parent, saved["settings"])
 
     @classmethod
-    def claim(cls, path: Path, settings: Mapping[str, Any]) -> "Folder":
-        """Begin an evaluation here, or go on with the same one."""
+    @contextmanager
+    def claim(cls, path: Path, settings: Mapping[str, Any]) -> Iterator["Folder"]:
+        """Begin an evaluation here, or go on with the same one. A launch's first process locks."""
         content = {"format": "bentwood.eval", "version": VERSION, "settings": settings}
-        taken = [name for name in (*OUTPUTS, "pictures", "scores") if (path / name).exists()]
-        if not (path / INDEX).exists():
-            if taken:
-                raise InputError(f"{path / taken[0]} is in the way; choose another folder.")
-            save_json(path / INDEX, content)
-        folder, wanted = cls.open(path), json.loads(json.dumps(settings))
-        if changed := [key for key in wanted if folder.settings.get(key) != wanted[key]]:
-            if not (path / "pictures").exists():  # it failed before its first image
-                for file in (folder.memory, folder.reference):
+        wanted, first = cls(path, json.loads(json.dumps(settings))), this_process().rank == 0
+        with claimed(path / INDEX) if first else nullcontext():
+            result = next((file for pattern in RESULTS for file in path.glob(pattern)), None)
+            if not (path / INDEX).exists() and result:
+                raise InputError(f"{result} is in the way; choose another folder.")
+            found = cls.open(path).settings if (path / INDEX).exists() else {}
+            changed = [key for key, value in wanted.settings.items() if found.get(key) != value]
+            if changed and found and (result or not first):
+                raise InputError(
+                    f"{path} holds an evaluation that differs in {', '.join(changed[:3])}; "
+                    "repeat its settings, or choose another folder."
+                )
+            if changed:  # it is new, or failed before its first image
+                for file in (wanted.memory, wanted.reference) if first else ():
                     file.unlink(missing_ok=True)
                 save_json(path / INDEX, content)
-                return cls.open(path)
-            raise InputError(
-                f"{path} holds an evaluation that differs in {', '.join(changed[:3])}; "
-                "repeat its settings, or choose another folder."
-            )
-        return folder
+            yield wanted
 
     @property
     def memory(self) -> Path:

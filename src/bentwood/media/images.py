@@ -53,12 +53,17 @@ def open_image(
     return image
 
 
+def flattened(image: Image.Image, behind: str) -> Image.Image:
+    """In RGB, over the colour `behind`. Dropping the alpha would show what was erased."""
+    backdrop = Image.new("RGBA", image.size, behind)
+    return Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB")
+
+
 def read_image(source: str | Path | Image.Image, behind: str, *, upright: bool = True) -> Tensor:
     """RGB (3, height, width) in [0, 1]: upright, shrunk if large, and over the colour `behind`."""
     image = open_image(source, upright=upright)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    image = Image.alpha_composite(Image.new("RGBA", image.size, behind), image)
-    return torch.tensor(np.asarray(image))[..., :3].permute(2, 0, 1) / 255
+    return torch.tensor(np.asarray(flattened(image, behind))).permute(2, 0, 1) / 255
 
 
 def to_images(images: Tensor) -> list[Image.Image]:

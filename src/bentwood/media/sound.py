@@ -1,6 +1,8 @@
 """Read a sound file as a stream."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,13 @@ RATE = 48_000
 RELEASE = 0.15  # seconds for the loudness to fall to about a third
 
 
+def _decoded(av: Any, file: Any) -> Iterator[Any]:
+    """As players do, it skips what is no sound, such as the tag between two joined MP3s."""
+    for packet in file.demux(audio=0):
+        with suppress(av.InvalidDataError):
+            yield from packet.decode()
+
+
 def stereo_frames(path: Path) -> Iterator[Any]:
     av = extra("av", "video")
     try:
@@ -23,11 +32,14 @@ def stereo_frames(path: Path) -> Iterator[Any]:
         ):
             if not file.streams.audio:
                 raise InputError(f"{path} holds no sound; name a WAV or MP3 file.")
-            resampler = av.AudioResampler("fltp", "stereo", RATE)
-            for frame in file.decode(audio=0):
-                frame.pts = None
-                yield from resampler.resample(frame)
-            yield from resampler.resample(None)
+            # Files that were joined may differ in rate and channels.
+            formats = groupby(_decoded(av, file), lambda f: (f.format.name, f.layout.name, f.rate))
+            for _, frames in formats:
+                resampler = av.AudioResampler("fltp", "stereo", RATE)
+                for frame in frames:
+                    frame.pts = None
+                    yield from resampler.resample(frame)
+                yield from resampler.resample(None)
     except (OSError, av.FFmpegError) as error:
         cause = error.strerror or first_line(error)
         raise InputError(

@@ -11,6 +11,7 @@ from PIL import Image
 
 from bentwood.core.errors import InputError, extra, first_line
 from bentwood.core.files import atomic
+from bentwood.media.images import flattened
 from bentwood.media.sound import RATE, stereo_frames
 
 FORMATS = {".gif": "gif", ".mp4": "mp4"}
@@ -51,7 +52,7 @@ def write_video(
 ) -> None:
     av, kind = extra("av", "video"), FORMATS[path.suffix.lower()]
     convert = _gif_frame if kind == "gif" else _mp4_frame
-    frames = (convert(av, image.convert("RGB")) for image in images)
+    frames = (convert(av, flattened(image, "white")) for image in images)
     options = {"movflags": "+faststart"} if kind == "mp4" else {}
     with atomic(path) as scratch:
         scratch.touch()

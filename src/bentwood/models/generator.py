@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from bentwood.core.errors import BentwoodError, InputError, first_line
+from bentwood.core.errors import BentwoodError, InputError, first_line, memory_errors
 from bentwood.models.image_model import ImageModel, first_tensor
 
 
@@ -57,13 +57,14 @@ class Generator(ImageModel):
 
     def _sample(self, count: int) -> Tensor:
         try:
-            images = first_tensor(self._call(count))
+            with memory_errors():
+                images = first_tensor(self._call(count))
         except BentwoodError:
             raise
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"The generator failed ({first_line(error)[:200]}); check that module(latents(n)) "
-                "runs, and fits in memory."
+                "runs."
             ) from error
         shape = () if images is None else tuple(images.shape)
         if images is None or len(shape) != 4 or shape[0] != count or shape[1] not in (1, 3, 4):

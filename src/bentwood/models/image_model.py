@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from bentwood.core.devices import seeded
-from bentwood.core.errors import InputError
+from bentwood.core.errors import InputError, memory_errors
+from bentwood.core.hooks import eager
 from bentwood.media.images import to_images
 
 
@@ -24,6 +25,25 @@ def first_tensor(output: Any) -> Tensor | None:
 def check_seed(seed: int) -> None:
     if not (isinstance(seed, int) and 0 <= seed < 2**63):
         raise InputError(f"The seed is {seed!r}; give a whole number from 0 to 2**63 - 1.")
+
+
+def check_finite(images: Tensor, parts: Mapping[str, Any]) -> None:
+    """Raise if the images hold NaN or infinity, and name a weight of these parts that does."""
+    if images.isfinite().all():
+        return
+    for prefix, part in parts.items():
+        weights = (
+            part.state_dict(prefix=prefix and f"{prefix}.") if isinstance(part, nn.Module) else {}
+        )
+        for name, weight in weights.items():
+            if not (weight.is_meta or weight.isfinite().all()):
+                raise InputError(
+                    f"The weight {name} holds NaN or infinity; get a sound checkpoint."
+                )
+    raise InputError(
+        "The model's output holds NaN or infinity, as when half precision overflows; "
+        "try fp32, or a weaker bend."
+    )
 
 
 class ImageModel(ABC):
@@ -69,8 +89,8 @@ class ImageModel(ABC):
             for name, buffer in part.named_buffers(recurse=False)
         ]
         try:
-            self.module.eval().requires_grad_(False)
-            yield
+            with eager(self.module.eval().requires_grad_(False)):
+                yield
         finally:
             for part, mode in modes:
                 part.training = mode
@@ -89,8 +109,10 @@ class ImageModel(ABC):
 
     def pictures(self, seeds: Sequence[int]) -> Tensor:
         """An image in [0, 1] for each seed. Each is sampled alone, so no batch can change it."""
-        with self.frozen(), torch.no_grad():
-            return torch.cat([self.sample(seed) for seed in seeds]).clamp(0, 1)
+        with memory_errors(), self.frozen(), torch.no_grad():
+            images = torch.cat([self.sample(seed) for seed in seeds])
+        check_finite(images, {"": self.module})
+        return images.clamp(0, 1)
 
     def images(self, seeds: Sequence[int]) -> list[Image.Image]:
         return to_images(self.pictures(seeds))

@@ -15,6 +15,7 @@ from bentwood.models.image_model import ImageModel
 from bentwood.studio.commands import sampling_flags
 from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings
+from bentwood.workflows.weights import stamped
 
 SUBJECTS = "Generator", "Diffusion decoder", "Diffusion denoiser"
 GENERATOR, IN_DECODER, IN_DENOISER = SUBJECTS
@@ -35,6 +36,7 @@ class Bench:
     lock: Lock = field(default_factory=Lock)
 
     def __post_init__(self) -> None:
+        self.settings = stamped(self.settings)
         self._generator, self.pipe = self.opener(GENERATOR)(), self.opener(IN_DECODER)()
         self.parts = {GENERATOR: None, IN_DECODER: DECODER, IN_DENOISER: family_of(self.pipe).part}
         self.network = cache(self._network)

@@ -7,14 +7,15 @@ from typing import Any
 
 import gradio as gr
 
-from bentwood.core.errors import BentwoodError
+from bentwood.core.errors import BentwoodError, memory_errors
 
 
 @contextmanager
 def told() -> Iterator[None]:
     """Show the user an error of theirs. It may quote their text, and Gradio shows it as HTML."""
     try:
-        yield
+        with memory_errors():
+            yield
     except BentwoodError as error:
         raise gr.Error(html.escape(str(error)), None, print_exception=False) from error
 

@@ -15,10 +15,11 @@ from PIL import Image
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from bentwood.bending.bend import Bend
+from bentwood.bending.bend import Bend, load_bend
 from bentwood.bending.stage import DECODER
-from bentwood.core.devices import memory_errors, seeded
-from bentwood.core.errors import InputError, check_choice, check_whole, extra
+from bentwood.core.devices import seeded
+from bentwood.core.errors import InputError, check_choice, check_whole, extra, memory_errors
+from bentwood.core.files import claimed
 from bentwood.core.runs import paced
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.sampling import generate, with_defaults
@@ -26,7 +27,7 @@ from bentwood.media.images import to_images
 from bentwood.media.sound import loudness
 from bentwood.media.video import FORMATS, write_video
 from bentwood.models.generator import Generator
-from bentwood.models.image_model import check_seed
+from bentwood.models.image_model import check_finite, check_seed
 from bentwood.workflows.photographs import Photograph
 
 MOST_FRAMES = 100_000
@@ -59,9 +60,8 @@ def _generator_scene(generator: Generator, seed: int, count: int) -> Scene:
             return on_loop(torch.cat(leaves[:-1]), leaves[-1].mean(0), place)
 
         with bend.attach(generator):
-            return replace(generator, latents=lambda _: tree_map(between, *latents)).images([seed])[
-                0
-            ]
+            moved = replace(generator, latents=lambda _: tree_map(between, *latents))
+            return moved.images([seed])[0]
 
     return scene
 
@@ -82,11 +82,10 @@ def _pipeline_scene(pipe: Any, prompt: str, seed: int, count: int, options: Any)
 
     @torch.no_grad()
     def scene(place: float, bend: Bend) -> Image.Image:
-        with memory_errors(), bend.attach(pipe):
+        with bend.attach(pipe):
             images = family.decode(denoised(place, None if bend.part == DECODER else bend).float())
-        if getattr(pipe, "safety_checker", None):
-            images = pipe.run_safety_checker(2 * images - 1, images.device, pipe.dtype)[0] / 2 + 0.5
-        return to_images(images)[0]
+        check_finite(images, pipe.components)
+        return to_images(family.filtered(images))[0]
 
     return scene
 
@@ -107,9 +106,10 @@ def morphed(bends: Sequence[Bend], place: float) -> Bend:
     return first.adjusted(1 - share) + second.adjusted(share)
 
 
+@memory_errors()
 def animate(
     model: Any,
-    bends: Bend | Sequence[Bend],
+    bends: Bend | str | Path | Sequence[Bend | str | Path],
     out: str | Path,
     *,
     seconds: float | None = None,
@@ -123,28 +123,34 @@ def animate(
     on_frame: Callable[[float], Any] = float,
     **options: Any,
 ) -> Path:
-    """Write a GIF or an MP4 of a generator, or of a pipeline with a `prompt` or a `photo`.
+    """`animate(generator, bend, "loop.gif")` writes a GIF or an MP4.
 
-    Several bends morph into each other. A pair of strengths is a ramp, which `sound` drives if it
-    is given. `loop` moves through the latents; it is the default when nothing else moves.
-    `on_frame` gets the share that is done.
+    Args:
+        model: a generator, or a pipeline with a `prompt` or a `photo`.
+        bends: a bend or its file; several morph into each other.
+        out: a file that does not exist yet.
+        seconds, fps: by default, 4 seconds or the length of the sound.
+        loop: move through the latents; it is the default when nothing else moves.
+        strength: a pair is a ramp.
+        sound: its loudness drives the strength. Silence follows one that ends early.
+        seed, options: of the first frame, and for the pipeline.
+        on_frame: gets the share that is done.
     """
-    out, bends = Path(out).expanduser(), [bends] if isinstance(bends, Bend) else list(bends)
+    out = Path(out).expanduser()
+    chain = [*map(load_bend, [bends] if isinstance(bends, Bend | str | Path) else bends)]
     track = Path(sound).expanduser() if sound else None
     check_choice("video ending", out.suffix.lower(), FORMATS)
     check_whole("fps", fps, 1, 50 if out.suffix.lower() == ".gif" else 120)
     check_seed(seed)
     extra("av", "video")
-    if out.exists():
-        raise InputError(f"{out} exists; choose another name, or delete it.")
-    if not bends:
+    if not chain:
         raise InputError("There is nothing to animate; give a bend.")
-    reduce(operator.add, bends)  # raises unless they belong together
+    reduce(operator.add, chain)  # raises unless they belong together
     if seconds is not None and not 1 <= seconds * fps <= MOST_FRAMES:
         raise InputError(f"{seconds} s will not do; ask for 1 to {MOST_FRAMES:,} frames.")
     top = 1.0 if strength is None else strength
     low, high = top if isinstance(top, Sequence) else (0 if track else top, top)
-    still = not (track or len(bends) > 1 or low != high)
+    still = not (track or len(chain) > 1 or low != high)
     if photo and still:  # it has no latents to loop through
         low = 0
     loop = still if loop is None else loop
@@ -152,6 +158,7 @@ def animate(
         levels = loudness(track, fps, round(seconds * fps) if seconds else MOST_FRAMES + 1)
         if len(levels) > MOST_FRAMES:
             raise InputError(f"{track} is over {MOST_FRAMES:,} frames long; give the seconds.")
+        levels = np.pad(levels, (0, round(seconds * fps) - len(levels))) if seconds else levels
         dial = np.interp(levels, (0, 1), (low, high))
     else:
         dial = strengths(round((seconds or SECONDS) * fps), (low, high), loop)
@@ -170,10 +177,13 @@ def animate(
 
     def frame(number: int) -> Image.Image:
         on_frame(place := number / len(dial))
-        return scene(place if loop else 0, morphed(bends, place).adjusted(float(dial[number])))
+        return scene(place if loop else 0, morphed(chain, place).adjusted(float(dial[number])))
 
-    settings = {"bends": [bend.checksum for bend in bends], "strength": [low, high], "loop": loop}
+    settings = {"bends": [bend.checksum for bend in chain], "strength": [low, high], "loop": loop}
     comment = json.dumps(settings | {"seed": seed, "prompt": prompt, **options})
     numbers = paced(range(len(dial)), len(dial), f"Generating {len(dial)} frames", shared=False)
-    write_video(out, map(frame, numbers), fps, track, comment)
+    with claimed(out):
+        if out.exists():
+            raise InputError(f"{out} exists; choose another name, or delete it.")
+        write_video(out, map(frame, numbers), fps, track, comment)
     return out

@@ -12,6 +12,7 @@ from bentwood.bending.bend import load_bend
 from bentwood.core.devices import choose_device
 from bentwood.core.runs import own_share, result_name
 from bentwood.guidance.report import Report
+from bentwood.hosts.diffusers.families.base import BLOCKED
 from bentwood.hosts.diffusers.guide import guide
 from bentwood.hosts.diffusers.loading import dtype_for
 from bentwood.hosts.diffusers.sampling import generate
@@ -21,6 +22,7 @@ from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
 from bentwood.workflows.explain import explain
 from bentwood.workflows.settings import GenerationSettings
+from bentwood.workflows.weights import stamped
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def generate_image(
         stack.enter_context(guidance)
         output = generate(pipe, [settings.prompt], [settings.seed], on_step, **options)
     (report,) = guidance.reports
-    blocked = ["The model's safety checker blacked this image out."] * output.blocked[0]
+    blocked = [BLOCKED] * output.blocked[0]
     return output.images[0], replace(report, notes=[*report.notes, *blocked, *output.notes])
 
 
@@ -69,9 +71,11 @@ class Generation:
     pipe: Any = None  # the jobs' model; else it is loaded when an image is missing
 
     def __post_init__(self) -> None:
-        first = self.jobs[0]
+        first = stamped(self.jobs[0])
         dtype = dtype_for(first.model, first.dtype, choose_device(self.device))
-        self.jobs = [replace(settings, dtype=dtype) for settings in own_share(self.jobs)]
+        self.jobs = [
+            replace(job, dtype=dtype, weights=first.weights) for job in own_share(self.jobs)
+        ]
 
     def __iter__(self) -> Iterator[Result]:
         return map(self._make, self.jobs)

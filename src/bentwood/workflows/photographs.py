@@ -9,13 +9,13 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from bentwood.bending.bend import Bend
+from bentwood.bending.bend import Bend, load_bend
 from bentwood.bending.stage import DECODER
-from bentwood.core.devices import memory_errors
-from bentwood.core.errors import InputError
+from bentwood.core.errors import InputError, memory_errors
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.media.images import open_image, read_image, resized
 from bentwood.media.masks import Mask, read_mask
+from bentwood.models.image_model import check_finite
 
 MOST_PIXELS = 64 * 10**6
 SMALLEST_SIDE = 8
@@ -44,22 +44,23 @@ class Photograph:
         right, below = (
             max(side + -side % step, SMALLEST_SIDE * step) - side for side in (width, height)
         )
-        with memory_errors():
-            self._latents = self._family.encode(F.pad(image, (0, right, 0, below), "replicate"))
+        self._latents = self._family.encode(F.pad(image, (0, right, 0, below), "replicate"))
         self._unbent = self._decoded()
 
     @torch.no_grad()
     def _decoded(self) -> Tensor:
-        with memory_errors():
-            images = self._family.decode(self._latents)
+        images = self._family.decode(self._latents)
+        check_finite(images, {"vae": self._family.pipe.vae})
         return images[..., : self._size[0], : self._size[1]].clamp(0, 1).cpu()
 
     def bent(self, bend: Bend, strength: float = 1.0) -> Image.Image:
         if bend.part != DECODER:
             raise InputError("Only a decoder's bend can bend an image; train one on a pipeline.")
         with bend.attach(self._family.pipe, strength):
-            change = 255 * (self._decoded() - self._unbent)
+            change = 255 * ((decoded := self._decoded()) - self._unbent)
         pixels = np.array(self._whole)
+        if change.any() and decoded.any() and not self._family.filtered(decoded).any():
+            return Image.new("RGB", self._whole.size)
         share = 1 if self._mask is None else resized(self._mask, pixels.shape[:2])
         for channel in range(3):
             added = share * resized(change[:, channel, None], pixels.shape[:2])
@@ -69,13 +70,22 @@ class Photograph:
         return image.convert("RGB") if pixels[..., 3].min() == 255 else image
 
 
+@memory_errors()
 def bend_picture(
     pipe: Any,
-    bend: Bend,
+    bend: Bend | str | Path,
     picture: str | Path | Image.Image,
     strength: float = 1.0,
     *,
     mask: Mask | None = None,
 ) -> Image.Image:
-    """The image, upright and at its own size, bent where the mask is white."""
-    return Photograph(pipe, picture, mask).bent(bend, strength)
+    """`bend_picture(pipe, bend, "holiday.jpg")` gives the image bent, upright and at its own size.
+
+    Args:
+        pipe: the pipeline whose VAE the bend was made for.
+        bend: a decoder's bend, or its file.
+        picture: a file or a PIL image.
+        strength: 0 is the image as it was.
+        mask: of the image's shape; only its white parts are bent.
+    """
+    return Photograph(pipe, picture, mask).bent(load_bend(bend), strength)

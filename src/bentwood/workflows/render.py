@@ -49,6 +49,14 @@ def strength_sheet(
     return _page(rows, seeds, strengths)
 
 
+def _write(image: Image.Image, out: Path, title: str, settings: dict[str, Any]) -> Path:
+    """The name ends in a digest of the pixels, so that another result never replaces this one."""
+    pixels = hashlib.sha256(image.tobytes()).hexdigest()
+    is_done(file := out / f"{result_name(title, settings | {'pixels': pixels})}.png")
+    save_image(image, file, settings)
+    return file
+
+
 def render(
     generator: ImageModel,
     bend: Bend,
@@ -65,10 +73,7 @@ def render(
     made = options | {"generator": generator.name, "checksum": bend.checksum}
 
     def write(image: Image.Image, suffix: str, **settings: Any) -> Path:
-        file = out / f"{result_name(f'{title[:30]} {suffix}', made | settings)}.png"
-        is_done(file)
-        save_image(image, file, made | settings)
-        return file
+        return _write(image, out, f"{title[:30]} {suffix}", made | settings)
 
     rows: list[list[Image.Image]] = []
     for strength in strengths:
@@ -83,10 +88,6 @@ def render(
 def render_photo(
     pipe: Any, bend: Bend, photo: Path, mask: Path | None, out: Path, options: dict[str, Any]
 ) -> Path:
-    """The name ends in a digest of the pixels, so that another result never replaces this one."""
     image = bend_picture(pipe, bend, photo, mask=mask)
     made = options | {"checksum": bend.checksum, "photo": photo.name, "mask": mask and mask.name}
-    pixels = hashlib.sha256(image.tobytes()).hexdigest()
-    is_done(file := out / f"{result_name(photo.stem, made | {'pixels': pixels})}.png")
-    save_image(image, file, made)
-    return file
+    return _write(image, out, photo.stem, made)

@@ -41,6 +41,7 @@ class GenerationSettings:
     detector: str | None = None
     bends: dict[str, str] = field(default_factory=dict)  # by object
     whole_bends: tuple[str, ...] = ()
+    weights: str | None = None  # a digest of the model's and the LoRAs' local files
 
     def __post_init__(self) -> None:
         check_length(self.prompt)

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from bentwood.bending.bend import Bend
-from bentwood.core.errors import InputError
+from bentwood.core.errors import InputError, memory_errors
+from bentwood.core.files import claimed
 from bentwood.core.messages import duration, progress_bar, say
 from bentwood.core.runs import SECONDS_BETWEEN_SAVES, result_name
 from bentwood.hosts.diffusers.families import is_pipeline
@@ -31,6 +34,38 @@ def _keep(generator: ImageModel, now: Progress, file: Path | None, preview: Path
         save_image(page, preview, now.bend.stages[0].recipe)
 
 
+def _run(
+    training: Training,
+    critic: Critic | None,
+    file: Path | None,
+    sheet: Path | None,
+    on_step: Callable[[Progress], None] | None,
+) -> None:
+    first, recipe = training.progress.done, training.recipe
+    try:
+        with progress_bar() as bar:
+            task = bar.add_task("Training", total=recipe.steps, completed=first)
+            saved, last = -float("inf"), time.monotonic()
+            for now in training.run(critic):
+                if now.done == first + 2 < recipe.steps:  # the first step also warms up
+                    left = duration((time.monotonic() - last) * (recipe.steps - now.done))
+                    say(f"Bending {training.layer.name} for {recipe.steps} steps: about {left}.")
+                    if sheet:
+                        say(f"Watch it in {sheet}.")
+                bar.update(task, completed=now.done, description=f"Loss {now.loss:.3f}")
+                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                    _keep(training.model, now, file, sheet)
+                    saved = time.monotonic()
+                if on_step:
+                    on_step(now)
+                last = time.monotonic()
+    except KeyboardInterrupt:
+        say(f"Stopped after {training.progress.done} of {recipe.steps} steps; those are kept.")
+    finally:
+        if training.progress.done or (file and file.exists()):
+            _keep(training.model, training.progress, file, sheet)
+
+
 def bend_name(generator: ImageModel, prompt: Prompts, options: dict[str, Any]) -> str:
     """A file name that only this training has."""
     records = [target.record for target in read_targets(prompt)]
@@ -39,6 +74,7 @@ def bend_name(generator: ImageModel, prompt: Prompts, options: dict[str, Any]) -
     return f"{result_name(str(records[0].get('text', 'image')), settings)}.safetensors"
 
 
+@memory_errors()
 def train_bend(
     generator: Any,
     prompt: Prompts,
@@ -84,41 +120,25 @@ def train_bend(
     recipe = choose_recipe(
         preset, options | {"critic": loaded.name if loaded else critic}, has_critic
     )
+    file, sheet = (Path(path).expanduser() if path else None for path in (checkpoint, preview))
+
+    @cache
+    def load_critic() -> Critic | None:
+        if loaded or not has_critic:
+            return loaded
+        return Critic(recipe.critic, device=str(generator.device), dtype=recipe.dtype)
+
     if is_pipeline(generator):
         generator = pipeline_part(generator, samples, layer, noise, **(sampling or {}))
     training = Training(generator, targets, recipe, layer, seed)
-    file, sheet = (Path(path).expanduser() if path else None for path in (checkpoint, preview))
-    if sheet:
-        is_done(sheet)
-    if file and file.exists():
-        training.resume(file)
-        say(f"{file} already has {training.progress.done} of {recipe.steps} steps.")
-    if (first := training.progress.done) == recipe.steps:
-        _keep(generator, training.progress, None, sheet)
-        return training.progress.bend
-    if has_critic and not loaded:
-        loaded = Critic(recipe.critic, device=str(generator.device), dtype=recipe.dtype)
-
-    try:
-        with progress_bar() as bar:
-            task = bar.add_task("Training", total=recipe.steps, completed=first)
-            saved, last = -float("inf"), time.monotonic()
-            for now in training.run(loaded):
-                if now.done == first + 2 < recipe.steps:  # the first step also warms up
-                    left = duration((time.monotonic() - last) * (recipe.steps - now.done))
-                    say(f"Bending {training.layer.name} for {recipe.steps} steps: about {left}.")
-                    if sheet:
-                        say(f"Watch it in {sheet}.")
-                bar.update(task, completed=now.done, description=f"Loss {now.loss:.3f}")
-                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
-                    _keep(generator, now, file, sheet)
-                    saved = time.monotonic()
-                if on_step:
-                    on_step(now)
-                last = time.monotonic()
-    except KeyboardInterrupt:
-        say(f"Stopped after {training.progress.done} of {recipe.steps} steps; those are kept.")
-    finally:
-        if training.progress.done or (file and file.exists()):
-            _keep(generator, training.progress, file, sheet)
+    with claimed(file) if file else nullcontext():
+        if sheet:
+            is_done(sheet)
+        if file and file.exists():
+            training.resume(file, load_critic)
+            say(f"{file} already has {training.progress.done} of {recipe.steps} steps.")
+        if training.progress.done == recipe.steps:
+            _keep(generator, training.progress, None, sheet)
+        else:
+            _run(training, load_critic(), file, sheet, on_step)
     return training.progress.bend

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bentwood.core.errors import InputError, check_whole
+from bentwood.core.errors import InputError, check_whole, memory_errors
+from bentwood.core.files import claimed
 from bentwood.core.messages import progress_bar, say
 from bentwood.core.runs import SECONDS_BETWEEN_SAVES, result_name, this_process
 from bentwood.detection.files import load_detector, save_detector
@@ -54,6 +56,7 @@ def _fit(training: Training, cache: Cache, recipe: Recipe, seed: int, checkpoint
                 saved = time.monotonic()
 
 
+@memory_errors()
 def train_detector(
     pipe: Any,
     out: str | Path,
@@ -94,20 +97,21 @@ def train_detector(
     count = -(-pictures // data_set.images) if pictures else -(-recipe.steps // data_set.steps)
     key = {"weights": pipeline_digest(pipe), "seed": seed, "size": list(size), "kind": recipe.kind}
     record = key | data_set.record | asdict(recipe) | {"pictures": count * data_set.images}
-    if out.exists():
-        return _finished(out, record)
-    if skipped[0] and this_process().rank == 0:
-        say(f"Skipping {skipped[0]} {skipped[1]}.")
-    root = Path(cache).expanduser() if cache else out.parent / CACHE
-    maps = Cache(root, data_set, count, key | {"layers": reading.layers})
-    maps.fill()
-    if this_process().rank:
-        return None
-    training = Training(len(reading.layers), recipe, seed)
-    checkpoint = maps.folder / f"{result_name('training', record)}.safetensors"
-    _fit(training, maps, recipe, seed, checkpoint)
-    origin = Origin.of_module(family.denoiser, model_name(pipe))
-    detector = Detector(training.network, reading, origin, record)
-    save_detector(detector, out)
-    checkpoint.unlink(missing_ok=True)
-    return detector
+    with nullcontext() if this_process().rank else claimed(out):
+        if out.exists():
+            return _finished(out, record)
+        if skipped[0] and this_process().rank == 0:
+            say(f"Skipping {skipped[0]} {skipped[1]}.")
+        root = Path(cache).expanduser() if cache else out.parent / CACHE
+        maps = Cache(root, data_set, count, key | {"layers": reading.layers})
+        maps.fill()
+        if this_process().rank:
+            return None
+        training = Training(len(reading.layers), recipe, seed)
+        checkpoint = maps.folder / f"{result_name('training', record)}.safetensors"
+        _fit(training, maps, recipe, seed, checkpoint)
+        origin = Origin.of_module(family.denoiser, model_name(pipe))
+        detector = Detector(training.network, reading, origin, record)
+        save_detector(detector, out)
+        checkpoint.unlink(missing_ok=True)
+        return detector

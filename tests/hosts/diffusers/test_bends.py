@@ -1,22 +1,26 @@
 """Bends of stock pipelines: in the decoder, in the denoiser, and on one object."""
 
+from operator import attrgetter
+
 import diffusers
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors import safe_open
 
-from bentwood import BentwoodError, guide, hand_bend, load_bend, train_bend
+from bentwood import BentwoodError, animate, guide, hand_bend, load_bend, train_bend
 from bentwood.detection.outlines import outlines
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.identity import pipeline_digest
 from bentwood.hosts.diffusers.noise import clean_estimate
 from bentwood.hosts.diffusers.parts import pipeline_part
 from bentwood.media.images import image_settings, read_image, resized
-from bentwood.models import WEIGHTS
+from bentwood.workflows.generate import generate_image
+from bentwood.workflows.settings import GenerationSettings
 from recipes import scenes
 from tests.fixtures import tiny
+from tests.fixtures.inputs import PHOTO, pixels
+from tests.fixtures.probes import refused
 from tests.fixtures.small import redness
 from tests.fixtures.tiny_transformers import sd3
 
@@ -198,13 +202,6 @@ def test_what_does_not_fit_is_refused(pipe, generator):
         tiny.run(pipe)
 
 
-def test_bends_of_format_version_1_open():
-    file = WEIGHTS / "bend-glass.safetensors"
-    with safe_open(file, "pt") as saved:
-        assert saved.metadata()["version"] == "1"
-        assert load_bend(file).checksum == saved.metadata()["checksum"]
-
-
 @pytest.mark.parametrize("side", [64, 512])
 def test_outlines_follow_the_objects_own_edges(side):
     rng, better = np.random.default_rng(100), []
@@ -306,3 +303,63 @@ def test_the_commands(cli, clip):
     assert 0.05 < shares[0] < 0.4 < shares[1]
     assert image_settings(cat)["bends"] == {"cat": "builtin:scene-glass"}
     assert "not among" in cli(*drawn, "--bend", f"pear={file}", code=1)[1]
+
+
+@torch.no_grad()
+def test_latents_keep_their_own_regions_whenever_they_are_decoded(builtin):
+    def decoded(latents):
+        return (
+            builtin.vae.decode(latents / builtin.vae.config.scaling_factor).sample / 2 + 0.5
+        ).clamp(0, 1)
+
+    with guide(builtin, bends={"cat": "builtin:scene-glass"}):
+        expected = [pictures(builtin, seeds=(seed,), **BUILTIN) for seed in (0, 1)]
+    with guide(builtin, bends={"cat": "builtin:scene-glass"}):
+        latents = [tiny.run(builtin, seeds=(seed,), **BUILTIN) for seed in (0, 1)]
+        for index in (0, 1, 0):
+            assert torch.equal(decoded(latents[index]), expected[index])
+        torch.testing.assert_close(
+            decoded(torch.cat(latents)), torch.cat(expected), atol=0.02, rtol=0
+        )
+        with refused("regions are unknown"):
+            decoded(latents[0].flip(3))
+    assert not torch.equal(decoded(latents[0]), expected[0])
+
+
+def test_a_denoisers_bend_acts_in_one_step_or_says_why_not(pipe):
+    pipe.scheduler.register_to_config(timestep_spacing="trailing")
+    bend, stock = trained(pipe, layer="unet", steps=1), tiny.run(pipe, num_inference_steps=1)
+    assert pipe.scheduler.timesteps.tolist() == [999]
+    with bend.attach(pipe):
+        assert not torch.equal(tiny.run(pipe, num_inference_steps=1), stock)
+    late = tiny.quiet(diffusers.StableDiffusionImg2ImgPipeline.from_pipe(pipe))
+    early = trained(pipe, layer="unet", noise=(800, 1000), steps=1)
+    with pytest.warns(UserWarning, match="no step reached"), early.attach(late):
+        tiny.run(late, image=PHOTO, strength=0.5)
+
+
+@pytest.mark.filterwarnings("ignore:The model's safety checker")
+@pytest.mark.parametrize("objects", [True, False])
+def test_the_safety_checker_filters_whatever_is_shown(objects, cli, tmp_path):
+    (pipe := tiny.with_safety_checker(objects)).save_pretrained("model")
+    bend = trained(pipe, steps=1, checkpoint="b.safetensors", preview="preview.png")
+    PHOTO.save("photo.png")
+    render = "bend", "render", "b.safetensors", "--model", "model"
+    single, _ = cli(*render, "--size=16", "--steps=1", "--count=1", "--sweep=1", "--singles")[0]
+    (photo,), _ = cli(*render, "--photo", "photo.png")
+    video = animate(pipe, bend, "a.gif", seconds=1, fps=1, prompt="a cat", **SAMPLING)
+    shown = [np.asarray(Image.open(file).convert("RGB")) for file in (single, photo, video)]
+    assert [not each.any() for each in [*shown, pixels("preview.png")[-60:-20, -60:-20]]] == [
+        objects
+    ] * 4
+
+
+@pytest.mark.parametrize("part", ["vae.decoder.conv_in", "unet.conv_in"])
+def test_a_nan_weight_is_named(pipe, part):
+    attrgetter(part)(pipe).bias.data[0] = torch.nan
+    for work in (
+        lambda: trained(pipe),
+        lambda: generate_image(pipe, GenerationSettings("a cat", steps=2)),
+    ):
+        with refused(f"{part}.bias holds NaN"):
+            work()

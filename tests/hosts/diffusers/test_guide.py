@@ -6,10 +6,10 @@ import pytest
 import torch
 from diffusers.models.attention_processor import AttnProcessor, AttnProcessor2_0
 
-from bentwood import BentwoodError, Settings, guide
+from bentwood import Settings, guide
 from bentwood.hosts.diffusers.families import family_of
 from tests.fixtures import tiny
-from tests.fixtures.probes import count_transfers, watch_edits
+from tests.fixtures.probes import count_transfers, refused, watch_edits
 from tests.fixtures.tiny import CAT, DOG, PROMPT, run
 
 HALVES = {"cat": (0, 0, 0.5, 1), "dog": (0.5, 0, 1, 1)}
@@ -209,11 +209,6 @@ def test_the_published_telling_layers_are_read(pipe, config, prefix, count):
     assert all(name.startswith(prefix) for name in read)
 
 
-def refused(match):
-    """A one-line error that names the cause and, after a semicolon, the remedy."""
-    return pytest.raises(BentwoodError, match=rf"\A(?=[^\n]*{match})[^\n]*; [^\n]+\Z")
-
-
 @pytest.mark.parametrize(
     ("options", "match"),
     [
@@ -264,12 +259,6 @@ def test_processors_that_hide_their_attention(pipe, blind):
         run(pipe)
 
 
-def test_a_compiled_denoiser(pipe):
-    pipe.unet = torch.compile(pipe.unet, backend="eager")
-    with refused("compiled"):
-        guide(pipe).__enter__()
-
-
 def test_other_pipelines():
     for other in (object(), tiny.sd(diffusers.StableDiffusionInstructPix2PixPipeline)):
         with refused("not of a supported family"):
@@ -281,13 +270,3 @@ def test_nesting(pipe):
     with guide(pipe), refused("already guided"), guide(pipe):
         pass
     assert traces(pipe) == before
-
-
-@pytest.mark.parametrize("first", [None, "a cat"])
-def test_calling_another_pipeline_that_shares_the_denoiser(pipe, first):
-    other = tiny.quiet(diffusers.StableDiffusionPipeline.from_pipe(pipe))
-    with guide(pipe):
-        if first:
-            run(pipe, first)
-        with refused("that you passed to guide"):
-            run(other)

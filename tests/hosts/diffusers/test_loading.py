@@ -6,10 +6,8 @@ import re
 import diffusers
 import pytest
 import torch
-from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
 from peft import LoraConfig, get_peft_model_state_dict
 from safetensors.torch import save_file
-from transformers import CLIPConfig, CLIPImageProcessorPil
 
 from bentwood import BentwoodError, load_pipeline
 from bentwood.core.files import load_weights
@@ -30,13 +28,8 @@ def test_a_folder(make, tmp_path):
     assert torch.equal(run(load(tmp_path)), run(pipe))
 
 
-def test_the_safety_checker_stays_as_shipped(pipe, tmp_path):
-    small = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
-    vision = small | {"num_hidden_layers": 1, "image_size": 32}
-    checker = StableDiffusionSafetyChecker(CLIPConfig(text_config=small, vision_config=vision))
-    checker.concept_embeds_weights.data.fill_(-2)  # it objects to everything
-    extractor = CLIPImageProcessorPil(size=32, crop_size=32)
-    pipe.register_modules(safety_checker=checker, feature_extractor=extractor)
+def test_the_safety_checker_stays_as_shipped(tmp_path):
+    pipe = tiny.with_safety_checker()
     pipe.save_pretrained(tmp_path)
     picture, report = generate_image(
         load(tmp_path), GenerationSettings(PROMPT, width=16, height=16, steps=2)

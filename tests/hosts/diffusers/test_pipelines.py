@@ -6,6 +6,8 @@ import torch
 from peft import LoraConfig
 
 from bentwood import guide
+from bentwood.hosts.diffusers.clock import Clock
+from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.schedulers import SCHEDULERS, set_scheduler
 from tests.fixtures import tiny
 from tests.fixtures.inputs import INPAINT, PHOTO
@@ -251,3 +253,18 @@ def test_long_embeddings_in_either_layout(pipe, windowed, dog):
         prompt_embeds=embeds,
         negative_prompt_embeds=0 * embeds,
     )
+
+
+@pytest.mark.parametrize("strength", [0.5, 0.8, 1])
+def test_the_clock_follows_a_scheduler_that_repeats_timesteps(strength):
+    pipe, seen = tiny.sd(diffusers.StableDiffusionImg2ImgPipeline), []
+    pipe.scheduler = diffusers.PNDMScheduler.from_config(pipe.scheduler.config)
+    clock = Clock(family := family_of(pipe))
+
+    def note(_, args, kwargs):
+        seen.append((clock.step(family.arguments(args, kwargs)).noise, float(args[1])))
+
+    with pipe.unet.register_forward_pre_hook(note, with_kwargs=True):
+        run(pipe, image=PHOTO, strength=strength, num_inference_steps=8)
+    levels, timesteps = zip(*seen, strict=True)
+    assert levels == pytest.approx(timesteps, abs=0.1)

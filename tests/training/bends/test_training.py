@@ -4,7 +4,9 @@ import itertools
 import math
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -14,6 +16,7 @@ from torch.nn import functional as F
 from bentwood import BentwoodError, Critic, Generator, load_bend, load_generator, train_bend
 from bentwood.training.bends.objectives import Objective, read_targets
 from tests.fixtures import small
+from tests.fixtures.probes import refused
 
 
 def weights(bend):
@@ -203,3 +206,48 @@ def test_a_size_that_cannot_be_sorted_is_named(generator):
     generator = replace(generator, module=nn.Sequential(nn.Identity(), generator.module))
     with pytest.raises(BentwoodError, match="side of 1 cannot be sorted"):
         train_bend(generator, small.redness, layer="0", sort="width")
+
+
+def toward(channel):
+    return lambda images: -images[:, channel].mean()
+
+
+@pytest.mark.parametrize("stop", [None, 2])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (toward(0), toward(1)),
+        (partial(torch.mean), partial(torch.std)),
+        (lambda x: (x - x.detach())[:, 0].mean(), lambda x: (x - x.detach())[:, 1].mean()),
+    ],
+)
+def test_a_checkpoint_knows_its_loss_function(generator, tmp_path, first, second, stop):
+    options = {"checkpoint": tmp_path / "bend.safetensors", "steps": 3}
+    train_bend(generator, first, on_step=stop_at(stop), **options)
+    with pytest.raises(BentwoodError, match="differs in the loss function"):
+        train_bend(generator, second, **options)
+    assert (
+        train_bend(generator, first, **options).checksum
+        == train_bend(generator, first, steps=3).checksum
+    )
+
+
+def test_a_loss_with_randomness_of_its_own_still_resumes(generator, tmp_path):
+    rng, options = np.random.default_rng(0), {"checkpoint": tmp_path / "b.safetensors", "steps": 3}
+
+    def shaken(images):
+        return small.redness(images) * rng.uniform(1, 2)
+
+    train_bend(generator, shaken, on_step=stop_at(1), **options)
+    assert train_bend(generator, shaken, **options).stages[0].recipe["done"] == 3
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_nan_weight_is_named(generator, value):
+    bend = train_bend(generator, small.redness, steps=1)
+    generator.module.main[0].weight.data[:, 1] = value
+    for work in (lambda: generator.images([0]), lambda: train_bend(generator, small.redness)):
+        with refused(r"main\.0\.weight holds NaN"):
+            work()
+    with bend.moved_to(generator).attach(generator):  # the canvas is read at no NaN place
+        assert generator.module(generator.latents(2)).isnan().any()

@@ -12,6 +12,7 @@ from bentwood.prompts.tokens import Segment
 from bentwood.training.detectors.captions import captions
 from bentwood.training.detectors.coco import Coco
 from recipes.text import small_tokenizer
+from tests.fixtures.probes import refused
 
 
 @pytest.fixture
@@ -128,3 +129,17 @@ def test_every_label_is_in_a_prompt_that_fits():
         ]
     with pytest.raises(BentwoodError, match=r"'xxx.* is longer"):
         captions(tokenizer, ["x" * 30])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"iscrowd": 1}, "is a crowd"),
+        ({"bbox": [0.25, 0.25, 0.5, 0.75]}, "from 0 to 1"),
+        ({"bbox": [10, 5, 0, 0]}, "a pixel wide or less"),
+    ],
+)
+def test_boxes_that_teach_nothing_are_refused(data, tmp_path, change, message):
+    data["annotations"][0] |= change
+    with refused(message):
+        opened(tmp_path, data)

@@ -12,6 +12,7 @@ from bentwood.evaluation.cases import Case
 from bentwood.evaluation.methods.excite import Excite, can_excite
 from bentwood.evaluation.methods.structured import Structured
 from bentwood.guidance.settings import PRESETS, Settings
+from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.guide import guide
 from bentwood.hosts.diffusers.sampling import Output, generate
 
@@ -52,7 +53,7 @@ class Method:
         prompts, seeds = [case.prompt for case in cases], [case.seed for case in cases]
         if any(case.negative for case in cases):
             options["negative_prompt"] = [case.negative or "" for case in cases]
-        with ExitStack() as stack:
+        with family_of(pipe).eager(), ExitStack() as stack:
             if self.structured:
                 stack.enter_context(self.structured.attach(pipe, prompts))
             if self.guidance:

@@ -1,5 +1,7 @@
 """Attach a bend's stages to a stock pipeline's decoder or denoiser."""
 
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,9 +12,11 @@ from torch import Tensor, nn
 from bentwood.bending.hosts import Host
 from bentwood.bending.layers import editing
 from bentwood.bending.stage import DECODER, Stage, Tile, part_name
-from bentwood.core.errors import InputError
-from bentwood.core.hooks import shadowed
+from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.core.hooks import Hook, eager, wrapped
 from bentwood.detection.attention import Grid
+from bentwood.guidance.schedule import Step
+from bentwood.hosts.diffusers.callers import called_by_another
 from bentwood.hosts.diffusers.clock import Clock
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.families.base import Family
@@ -20,20 +24,25 @@ from bentwood.hosts.diffusers.families.base import Family
 Masks = Callable[[], Tensor | None]  # (images, 1, height, width) now; None is nowhere
 
 
-class _Tiles:
+class _Tiles(threading.local):
     """Follows a tiled decoding. Each tile is a view of the latents, which tells its place."""
 
-    def __init__(self, vae: Any) -> None:
-        self._decode = vae.decode
-        self._latents: Tensor | None = None
-        self._tile: Tensor | None = None
+    _latents: Tensor | None = None
+    _tile: Tensor | None = None
 
-    def decode(self, latents: Tensor, *args: Any, **kwargs: Any) -> Any:
-        self._latents = latents.contiguous()
+    def decode(self, original: Any, latents: Tensor, *args: Any, **kwargs: Any) -> Any:
+        outer = self._latents, self._tile  # an object's bend decodes again, inside this decoding
+        self._latents, self._tile = latents.contiguous(), None
         try:
-            return self._decode(self._latents, *args, **kwargs)
+            output = original(self._latents, *args, **kwargs)
+            if self._tile is None:
+                raise UnsupportedError(
+                    "The bend did not see the decoder run, as when a wrapper hides compiled code; "
+                    "bend the model without that wrapper."
+                )
+            return output
         finally:
-            self._latents = self._tile = None
+            self._latents, self._tile = outer
 
     def note(self, _: nn.Module, args: tuple[Tensor, ...]) -> None:
         self._tile = args[0]
@@ -53,15 +62,29 @@ class _Passes:
 
     def __init__(self, family: Family, masks: Masks | None) -> None:
         self._family, self._clock, self._masks = family, Clock(family), masks
+        self._steps: dict[int, Step] = {}  # by thread
+        self._reached: dict[Stage, bool] = {}
         self.grids: dict[nn.Module, Grid] = {}
 
     def note(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._step = self._clock.step(self._family.arguments(args, kwargs))
-        self.grids |= dict.fromkeys(self._family.blocks.values(), self._step.grid)
+        if not called_by_another(self._family.pipe):
+            step = self._clock.step(self._family.arguments(args, kwargs))
+            self._steps[threading.get_ident()] = step
+            self.grids |= dict.fromkeys(self._family.blocks.values(), step.grid)
+
+    def warn_if_unreached(self) -> None:
+        for low, high in (s.noise for s, was in self._reached.items() if s.noise and not was):
+            warnings.warn(
+                f"A bend did nothing: no step reached its noise levels, {low:g} to {high:g}.",
+                stacklevel=1,
+            )
 
     def edit(self, stage: Stage, x: Tensor) -> Tensor:
-        low, high = stage.noise or (0, 1000)
-        if not low <= self._step.noise <= high:
+        (low, high), step = stage.noise or (0, 1000), self._steps[threading.get_ident()]
+        # In a run of few steps, one step may leap the whole range.
+        acts = low <= step.noise <= high or (step.noise > high and step.next_noise <= low)
+        self._reached[stage] = acts or self._reached.get(stage, False)
+        if not acts:
             return x
         if self._masks is None:
             return stage(x)
@@ -82,23 +105,31 @@ class PipelineHost(Host):
             )
         return self._family.pipe.vae.decoder if name == DECODER else self._family.denoiser
 
+    def _edit(self, follower: _Tiles | _Passes, stage: Stage, x: Tensor) -> Tensor:
+        return x if called_by_another(self._family.pipe) else follower.edit(stage, x)
+
     @contextmanager
-    def attach(self, stages: Sequence[Stage], masks: Masks | None = None) -> Iterator[None]:
+    def attach(self, stages: Sequence[Stage], masks: Masks | None = None) -> Iterator[bool]:
         """Stages of one part. In the denoiser, `masks` keeps them to a place in each image."""
         name, part = part_name(stages[0].layer.name), self.part(stages[0].layer.name)
-        passes, tiles = _Passes(self._family, masks), _Tiles(vae := self._family.pipe.vae)
-        with ExitStack() as hooks:
+        passes, tiles, vae = _Passes(self._family, masks), _Tiles(), self._family.pipe.vae
+        with (
+            eager(vae) if name == DECODER else self._family.eager() as compiled,
+            ExitStack() as hooks,
+        ):
             if name == DECODER:
                 entrance = getattr(vae, "post_quant_conv", None) or part
-                hooks.enter_context(shadowed(vae, "decode", tiles.decode))
-                hooks.enter_context(entrance.register_forward_pre_hook(tiles.note))
+                hooks.enter_context(wrapped(vae, "decode", tiles.decode))
+                hooks.enter_context(entrance.register_forward_pre_hook(Hook(tiles.note)))
             else:
-                hooks.enter_context(part.register_forward_pre_hook(passes.note, with_kwargs=True))
+                note = Hook(passes.note)
+                hooks.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
             for stage in stages:
-                edit = partial(tiles.edit if name == DECODER else passes.edit, stage)
+                edit = partial(self._edit, tiles if name == DECODER else passes, stage)
                 inner = stage.layer.name.removeprefix(f"{name}.")
                 hooks.enter_context(editing(part, inner, edit, passes.grids))
-            yield
+            yield compiled
+        passes.warn_if_unreached()
 
 
 def host_for(model: object) -> PipelineHost | None:

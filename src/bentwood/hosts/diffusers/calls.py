@@ -1,17 +1,17 @@
 """Follow a pipeline's call from outside: its prompts, and the batch rows that carry them."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from bentwood.core.errors import InputError, UnsupportedError
-from bentwood.core.hooks import shadowed
+from bentwood.core.hooks import Hook, wrapped
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.prompts.tokens import Segment
 
@@ -69,31 +69,23 @@ class Call:
         return found
 
 
-@contextmanager
-def watch_prompts(pipe: Any, on_call: Callable[[Call], None]) -> Iterator[None]:
-    """Shadow `encode_prompt` on this one pipeline, and report each use of it."""
-    original = pipe.encode_prompt
-    if hasattr(original, "watched"):
-        raise UnsupportedError("This pipeline is already guided; leave that `with` block first.")
-    signature = inspect.signature(original)
+def watch_prompts(
+    pipe: Any, on_call: Callable[[Call], None], before: Callable[[], None] = lambda: None
+) -> AbstractContextManager[None]:
+    """Report each use of `encode_prompt` on this one pipeline."""
 
-    @wraps(original)
-    def encode_prompt(*args: Any, **kwargs: Any) -> Any:
+    def encode_prompt(original: Any, *args: Any, **kwargs: Any) -> Any:
+        before()
         result = original(*args, **kwargs)
-        given = signature.bind(*args, **kwargs).arguments
-
-        def encode_empty() -> Tensor:
-            shared = {key: given[key] for key in ("device", "lora_scale") if key in given}
-            return original(
-                "", num_images_per_prompt=1, do_classifier_free_guidance=True, **shared
-            )[1]
-
-        on_call(Call(given, result[0], encode_empty))
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        shared = {key: given[key] for key in ("device", "lora_scale") if key in given}
+        empty = partial(original, "", num_images_per_prompt=1, do_classifier_free_guidance=True)
+        on_call(Call(given, result[0], lambda: empty(**shared)[1]))
         return result
 
-    encode_prompt.watched = True  # type: ignore[attr-defined]
-    with shadowed(pipe, "encode_prompt", encode_prompt):
-        yield
+    if isinstance(pipe.encode_prompt, Hook):
+        raise UnsupportedError("This pipeline is already guided; leave that `with` block first.")
+    return wrapped(pipe, "encode_prompt", encode_prompt)
 
 
 class PromptRows:
@@ -109,8 +101,8 @@ class PromptRows:
             rows = self._call.rows_in(text)
             if not (rows or any(negative.rows_in(text) for negative in self._negatives)):
                 raise UnsupportedError(
-                    "The denoiser got text that this pipeline's call did not encode; call the "
-                    "pipeline that you passed to guide(), and keep its prompt through the steps."
+                    "The denoiser got text that this pipeline's call did not encode; keep the "
+                    "prompt the same through the steps."
                 )
             self._rows = dict([*self._rows.items()][-1:]) | {text: rows}
         return self._rows[text]

@@ -1,5 +1,6 @@
 """`with guide(pipe) as guidance:` keeps the objects of the pipeline's prompts apart."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -8,8 +9,8 @@ from typing import Any, Self
 
 from torch import nn
 
-from bentwood.core.devices import is_compiled
 from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.core.hooks import EAGER, Hook
 from bentwood.detection import Box
 from bentwood.detection.files import load_detector
 from bentwood.detection.trained import Detector, Reading
@@ -18,6 +19,7 @@ from bentwood.guidance.report import Report
 from bentwood.guidance.request import Request
 from bentwood.guidance.session import Session
 from bentwood.guidance.settings import Settings, settings_for
+from bentwood.hosts.diffusers.callers import Turns, called_by_another
 from bentwood.hosts.diffusers.calls import Call, PromptRows, watch_prompts
 from bentwood.hosts.diffusers.clock import Clock
 from bentwood.hosts.diffusers.families import family_of
@@ -50,9 +52,6 @@ class Guidance:
         if isinstance(detector, Detector):
             self._notes = detector.check(family.shapes(), family.denoiser)
         self._bends = ObjectBends(family, bends or {})
-        self._calls: list[
-            Call
-        ] = []  # since the last session began; FLUX encodes its negative apart
         self._session: Session | None = None
 
     @property
@@ -61,18 +60,22 @@ class Guidance:
         return self._session.reports() if self._session else []
 
     def __enter__(self) -> Self:
-        self._family = family = family_of(self._family.pipe)
-        if is_compiled(getattr(family.pipe, family.part)):
-            raise UnsupportedError("The denoiser is compiled; guide one that is not.")
+        family = family_of(self._family.pipe)
+        turns, denoiser = Turns(family.pipe), family.denoiser
         with ExitStack() as stack:
-            stack.enter_context(watch_prompts(family.pipe, self._on_call))
-            hook = family.denoiser.register_forward_pre_hook(self._on_pass, with_kwargs=True)
-            stack.enter_context(hook)
+            stack.enter_context(watch_prompts(family.pipe, self._on_call, turns.take))
+            self._family, self._turns, self._clock = family, turns, Clock(family)
+            self._calls: list[Call] = []  # since the last session; FLUX encodes its negative apart
+            self._rows: PromptRows | None = None
+            self._passing: set[int] = set()  # the thread whose pass is this pipeline's
+            self._unheard: set[str] = set()  # the layers yet to run in a session's first pass
+            before = denoiser.register_forward_pre_hook(Hook(self._before_pass), with_kwargs=True)
+            stack.enter_context(before)
+            stack.enter_context(denoiser.register_forward_hook(Hook(self._after_pass)))
             stack.enter_context(tap(family.modules, self._listen))
-            stack.enter_context(self._bends.attach())
+            self._compiled = stack.enter_context(self._bends.attach())
+            self._eager = stack.enter_context(ExitStack())
             self._attached = stack.pop_all()
-        self._calls, self._clock = [], Clock(family)
-        self._rows: PromptRows | None = None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -82,6 +85,8 @@ class Guidance:
     def _on_call(self, call: Call) -> None:
         # The user may be encoding a prompt for later, so the session waits for the first pass.
         self._calls, self._rows = [*self._calls[-1:], call], None
+        self._eager.close()  # the denoiser may have been compiled since the last call
+        self._compiled |= self._eager.enter_context(self._family.eager())
 
     def _begin(self, call: Call, given: Arguments) -> Session:
         family, request, segments = self._family, self._request, call.segments(self._family)
@@ -97,9 +102,15 @@ class Guidance:
             empty = empty.repeat(1, -(-length // empty.shape[1]), 1)[:, :length]
         options = self._settings, request.strength, self._detector
         keys = lambda name: family.modules[name].to_k(empty)  # noqa: E731
-        return Session(plans, family.layers, length, *options, keys, self._notes)
+        return Session(
+            plans, family.layers, length, *options, keys, self._notes + [EAGER] * self._compiled
+        )
 
-    def _on_pass(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before_pass(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._passing.discard(threading.get_ident())
+        if called_by_another(self._family.pipe):
+            return
+        self._turns.check()
         given = self._family.arguments(args, kwargs)
         text = given["encoder_hidden_states"]
         if self._calls:
@@ -107,6 +118,7 @@ class Guidance:
             call, *negatives = calls[-1:] if calls[-1].rows_in(text) else calls
             self._session, self._rows = self._begin(call, given), PromptRows(call, negatives)
             self._bends.begin(self._session)
+            self._unheard = set(self._family.layers.read)
         if not (self._session and self._rows):
             raise UnsupportedError(
                 "The denoiser ran without this pipeline's encode_prompt; "
@@ -114,10 +126,20 @@ class Guidance:
             )
         if self._request.strength or self._request.bends:
             self._session.begin_pass(self._clock.step(given), self._rows(text))
+        self._passing.add(threading.get_ident())
 
     def _listen(self, name: str) -> Listener | None:
-        session = self._session if self._rows else None
-        return partial(session.attend, name) if session and session.wants(name) else None
+        if not (self._session and threading.get_ident() in self._passing):
+            return None
+        self._unheard.discard(name)
+        return partial(self._session.attend, name) if self._session.wants(name) else None
+
+    def _after_pass(self, *_: Any) -> None:
+        if threading.get_ident() in self._passing and self._unheard:
+            raise UnsupportedError(
+                f"Guidance did not see {min(self._unheard)} run, as when a wrapper hides compiled "
+                "code; guide the model without that wrapper."
+            )
 
 
 def guide(

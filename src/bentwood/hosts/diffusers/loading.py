@@ -77,14 +77,17 @@ def _load(model: str, dtype: Any) -> Any:
         return (_from_file if Path(source).is_file() else _from_folder)(source, dtype)
 
 
+def lora_source(text: str) -> tuple[str, float]:
+    """A file, folder or hub name, with an optional `:weight`."""
+    source, _, weight = text.rpartition(":")
+    weighted = weight.removeprefix("-").replace(".", "", 1).isdecimal()
+    return (source, float(weight)) if weighted else (text, 1.0)
+
+
 def _add_loras(pipe: Any, loras: Sequence[str]) -> None:
-    """Each is a file, folder or hub name, with an optional `:weight`."""
     names, weights = [f"lora{index}" for index in range(len(loras))], []
-    for name, lora in zip(names, loras, strict=True):
-        source, _, weight = lora.rpartition(":")
-        if not weight.removeprefix("-").replace(".", "", 1).isdecimal():
-            source, weight = lora, "1"
-        weights.append(float(weight))
+    for name, (source, weight) in zip(names, map(lora_source, loras), strict=True):
+        weights.append(weight)
         path = Path(source).expanduser()
         where = {"weight_name": path.name} if path.is_file() else {}
         try:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from bentwood.bending.stage import DECODER
-from bentwood.core.devices import memory_errors
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import shadowed
 from bentwood.hosts.diffusers.bends import PipelineHost
@@ -23,8 +23,9 @@ from bentwood.hosts.diffusers.noise import clean_estimate, noised
 from bentwood.hosts.diffusers.samples import Sample, make_samples, sample_prompts
 from bentwood.hosts.diffusers.sampling import with_defaults
 from bentwood.hosts.diffusers.vae import upcast
+from bentwood.media.images import to_images
 from bentwood.models import BUILTIN
-from bentwood.models.image_model import ImageModel
+from bentwood.models.image_model import ImageModel, check_finite
 
 NOISE = (0.0, 500.0)  # by then the layout is settled
 LEAD_IN = 3  # at most, passes with no gradient before the one that trains
@@ -44,6 +45,7 @@ class PipelineDecoder(ImageModel):
     ) -> None:
         self.family, self.prefix, self._in_turn = family, DECODER, in_turn
         self.samples = make_samples(family, prompts, options)
+        check_finite(torch.cat([sample.latent for sample in self.samples]), family.pipe.components)
         self.module, self.name = nn.ModuleDict({"vae": family.pipe.vae}), model_name(family.pipe)
         self.source = BUILTIN if card_of(family.pipe) else family.pipe.name_or_path
         self.settings = {"samples": prompts, **options, "noise": self.noise and list(self.noise)}
@@ -70,8 +72,10 @@ class PipelineDecoder(ImageModel):
         first = torch.initial_seed()
         picks = range(first, first + count) if self._in_turn else torch.randint(2**30, (count,))
         latents = [self._latent(self.samples[int(pick) % len(self.samples)]) for pick in picks]
-        with memory_errors():
-            return self.family.decode(torch.cat(latents))
+        return self.family.decode(torch.cat(latents))
+
+    def images(self, seeds: Sequence[int]) -> list[Image.Image]:
+        return to_images(self.family.filtered(self.pictures(seeds)))
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

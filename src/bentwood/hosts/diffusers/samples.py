@@ -71,7 +71,7 @@ def make_samples(
             given.update(family.arguments(args, kwargs))
 
     width = size[1] // family.pipe.vae_scale_factor
-    with family.denoiser.register_forward_pre_hook(note, with_kwargs=True):
+    with family.eager(), family.denoiser.register_forward_pre_hook(note, with_kwargs=True):
         for group in paced(groups, len(groups), f"Generating {len(work)} samples", shared=False):
             given.clear()
             seeds, texts = zip(*group, strict=True)

@@ -5,10 +5,13 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch import Tensor
 
-from bentwood.core.devices import memory_errors
+from bentwood.core.errors import memory_errors
+from bentwood.core.hooks import wrapped
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.identity import card_of
+from bentwood.models.image_model import check_finite
 
 T = TypeVar("T")
 
@@ -64,12 +67,16 @@ def generate(
         if on_step:
             on_step((index + 1) / getattr(pipe, "num_timesteps", len(pipe.scheduler.timesteps)))
 
+    def postprocess(original: Any, images: Tensor, *args: Any, **kwargs: Any) -> Any:
+        check_finite(images, pipe.components)  # else they would come out black
+        return original(images, *args, **kwargs)
+
     options |= family.step_callback(after_step) if on_step else {}
     noise = [torch.Generator().manual_seed(seed) for seed in seeds]
     config = getattr(pipe, "_progress_bar_config", {})
     pipe.set_progress_bar_config(disable=True)
     try:
-        with memory_errors():
+        with memory_errors(), wrapped(pipe.image_processor, "postprocess", postprocess):
             output = pipe(list(prompts), generator=noise, **options)
     finally:
         pipe.set_progress_bar_config(**config)

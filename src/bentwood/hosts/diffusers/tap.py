@@ -3,6 +3,7 @@
 The module keeps its own processor, so LoRA, IP-Adapter and fused projections work as they did.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from bentwood.core.errors import UnsupportedError
+from bentwood.core.hooks import Hook
 from bentwood.detection.attention import Attention
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
@@ -50,18 +52,19 @@ class _FirstCall(TorchFunctionMode):
 @contextmanager
 def tap(modules: Mapping[str, Any], listen: Callable[[str], Listener | None]) -> Iterator[None]:
     """Hook attention modules. Before each call, `listen(name)` may give a listener for it."""
-    modes: list[_FirstCall] = []
+    modes: dict[int, _FirstCall] = {}  # by thread, as torch keeps them
 
     def leave() -> bool:
         """Whether a listener was waiting in vain."""
-        if mode := modes.pop() if modes else None:
+        if mode := modes.pop(threading.get_ident(), None):
             mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
         return bool(mode and not mode.met)
 
     def before(name: str, *_: Any) -> None:
         leave()  # Ctrl-C skips even the hooks that are always called
         if listener := listen(name):
-            modes.append(_FirstCall(listener).__enter__())  # type: ignore[no-untyped-call]
+            modes[threading.get_ident()] = mode = _FirstCall(listener)
+            mode.__enter__()  # type: ignore[no-untyped-call]
 
     def after(module: Any, _: Any, output: Any) -> None:
         if leave() and output is not None:
@@ -72,7 +75,7 @@ def tap(modules: Mapping[str, Any], listen: Callable[[str], Listener | None]) ->
 
     with ExitStack() as hooks:
         for name, module in modules.items():
-            hooks.enter_context(module.register_forward_pre_hook(partial(before, name)))
-            hooks.enter_context(module.register_forward_hook(after, always_call=True))
+            hooks.enter_context(module.register_forward_pre_hook(Hook(before, name)))
+            hooks.enter_context(module.register_forward_hook(Hook(after), always_call=True))
         hooks.callback(leave)
         yield

@@ -21,6 +21,7 @@ Function = Callable[[Tensor], Tensor]
 Prompt = str | Path | Image.Image | Function
 Prompts = Prompt | tuple[Prompt, float] | Sequence[Prompt | tuple[Prompt, float]]
 NEGATIVE_WEIGHT = 0.5
+SAME = 1e-3  # how far rounding may move a loss function's signature
 
 
 def great_circle(a: Tensor, b: Tensor) -> Tensor:
@@ -82,12 +83,26 @@ def read_targets(prompts: Prompts, negative: Prompts = ()) -> list[Target]:
     return targets
 
 
+def _signature(loss: Tensor, images: Tensor) -> list[float]:
+    """A loss's value, and a few random projections of its gradient."""
+    (gradient,) = torch.autograd.grad(loss, images, retain_graph=True)
+    random = torch.randn(gradient.numel(), generator=torch.Generator().manual_seed(0))
+    parts = (gradient.flatten().cpu() * random).tensor_split(8)
+    return [loss.item(), *(part.sum().item() for part in parts)]
+
+
+def same_signature(a: Sequence[float], b: Sequence[float]) -> bool:
+    same_gradient = math.dist(a[1:], b[1:]) <= SAME * math.hypot(*a[1:])
+    return same_gradient and math.isclose(a[0], b[0], rel_tol=SAME, abs_tol=1e-9)
+
+
 class Objective:
     """The targets' weighted losses, over the sum of the positive weights."""
 
     def __init__(self, targets: Sequence[Target], critic: Critic | None) -> None:
         total = sum(max(target.weight, 0) for target in targets)
         self.functions = [(t.what, t.weight / total) for t in targets if callable(t.what)]
+        self.signature: list[float] = []  # of the functions, on the first batch
         if critic is not None:
             seen = [(t.what, t.weight / total) for t in targets if not callable(t.what)]
             self.weights = torch.tensor([weight for _, weight in seen], device=critic.device)
@@ -115,4 +130,6 @@ class Objective:
                     "images with torch, without detach() or no_grad()."
                 )
             total = total + weight * loss.mean()
+        if self.functions and not self.signature:
+            self.signature = _signature(total, images)
         return total

@@ -1,7 +1,7 @@
 """A training run, as a sequence of states. Any of them can be saved and resumed."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from bentwood.core.files import under
 from bentwood.models.critics import Critic
 from bentwood.models.image_model import ImageModel, check_seed
 from bentwood.models.origin import Origin
-from bentwood.training.bends.objectives import Objective, Target
+from bentwood.training.bends.objectives import Objective, Target, same_signature
 from bentwood.training.bends.recipe import Recipe
 from bentwood.training.bends.step import Step
 from bentwood.training.optimisers import load_state, state_of
@@ -92,13 +92,40 @@ class Training:
         stage = Stage(self.layer, deepcopy(module).eval(), record, noise=self.model.noise)
         return Progress(Bend(self.origin, (stage,)), done, self.recipe.steps, loss, state)
 
-    def resume(self, path: Path) -> None:
+    def _step(self, module: nn.Module, critic: Critic | None, recent: Tensor) -> Step:
+        stage, objective = Stage(self.layer, module), Objective(self.targets, critic)
+        return Step(self.model, stage, objective, critic, self.recipe, recent)
+
+    def _take(self, step: Step, done: int) -> float:
+        seed = self._seed(done + 1)
+        with self.model.frozen(), torch.enable_grad(), seeded(seed, self.model.device):
+            return step(seed, done / self.recipe.steps)
+
+    def _module(self) -> nn.Module:
+        return deepcopy(self.progress.bend.stages[0].edit).to(self.model.device).train()
+
+    def _same_functions(self, stored: list[float], critic: Critic | None) -> bool:
+        """A name does not tell two lambdas or closures apart, so the first step runs again."""
+
+        def signature() -> list[float]:
+            self._take(step := self._step(self._module(), critic, Tensor()), 0)
+            return step.objective.signature
+
+        if same_signature(stored, first := signature()):
+            return True
+        named = all(target.record.get("function") != "<lambda>" for target in self.targets)
+        return named and not same_signature(first, signature())  # its randomness is its own
+
+    def resume(self, path: Path, load_critic: Callable[[], Critic | None]) -> None:
         """Go on from a file that the same training wrote."""
         origin, stages, state = read_bend(path)
         bend, stage = Bend(origin, stages), stages[0]
         changed = [name for name, value in self.record.items() if stage.recipe.get(name) != value]
         changed += ["layer"] * (stage.layer != self.layer)
         changed += ["generator"] * (not self.origin.fits(bend.origin))
+        if not changed and (signature := stage.recipe.get("signature")):
+            changed += ["the loss function"] * (not self._same_functions(signature, load_critic()))
+            self.record["signature"] = signature
         done = stage.recipe.get("done", 0)
         if changed or len(bend.stages) > 1 or not (state or done in (0, self.recipe.steps)):
             raise InputError(
@@ -108,18 +135,15 @@ class Training:
         self.progress = replace(self.progress, bend=bend, done=done, state=state)
 
     def run(self, critic: Critic | None) -> Iterator[Progress]:
-        start, device = self.progress, self.model.device
-        module = deepcopy(start.bend.stages[0].edit).to(device).train()
+        start, module = self.progress, self._module()
         optimisers = self.recipe.optimisers(module)
         load_state(optimisers, under("optimiser.", start.state))
-        objective, recent = Objective(self.targets, critic), start.state.get("recent", Tensor())
-        stage = Stage(self.layer, module)
-        step = Step(self.model, stage, objective, critic, self.recipe, recent)
+        step = self._step(module, critic, start.state.get("recent", Tensor()))
         before = start
         for done in range(start.done, self.recipe.steps):
-            seed = self._seed(done + 1)
-            with self.model.frozen(), torch.enable_grad(), seeded(seed, device):
-                loss = step(seed, done / self.recipe.steps)
+            loss = self._take(step, done)
+            if done == 0 and step.objective.signature:
+                self.record["signature"] = step.objective.signature
             gradients = [weight.grad for weight in module.parameters() if weight.grad is not None]
             if not math.isfinite(loss + torch.nn.utils.get_total_norm(gradients).item()):
                 self.progress = before  # the last weights that gave a finite loss

@@ -62,7 +62,9 @@ class Cache:
                 "No image gave steady regions to learn from; train for more steps, "
                 "or use prompts of objects that the model knows."
             )
-        return joined(found)
+        if not (window := joined(found)).boxes.any():
+            raise InputError("Every box is too small to show in the maps; use larger objects.")
+        return window
 
     def batch(self, step: int, size: int, seed: int) -> Examples:
         """Random examples from this step's window, picked by torch's generator."""

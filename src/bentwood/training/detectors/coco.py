@@ -30,6 +30,10 @@ _SCENES = """
     CREATE TABLE scenes AS SELECT id, file, width, height FROM images
         WHERE id IN (SELECT image FROM boxes) ORDER BY shuffle;
 """
+_SPECKS = """
+    SELECT count(*), total(min((x1 - x0) * width, (y1 - y0) * height) < 1.001)
+    FROM boxes JOIN images ON image = id WHERE NOT crowd
+"""
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class Coco:
                 f"{file} is not UTF-8 JSON{self._last_record()} ({first_line(error)[:80]}); "
                 "correct it, or name a COCO instances file."
             ) from error
+        self._check_boxes()
         self._db.executescript(_SCENES)
         self._length, total = (
             self._db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
@@ -105,6 +110,19 @@ class Coco:
         )
         self.empty: int = total - self._length  # images with no object
         self.stamp = self._stamp.hexdigest()  # changes when an image file does
+
+    def _check_boxes(self) -> None:
+        count, specks = self._db.execute(_SPECKS).fetchone()
+        if not count:
+            raise InputError(
+                f"Every box in {self.file} is a crowd, which teaches nothing; "
+                "set iscrowd to 0 on single objects."
+            )
+        if 2 * specks > count:
+            raise InputError(
+                f"{specks} of the {count} boxes in {self.file} are a pixel wide or less, as when "
+                "they run from 0 to 1; give them in pixels."
+            )
 
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:

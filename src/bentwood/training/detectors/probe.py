@@ -90,6 +90,7 @@ class Probe:
         size = {"height": self._size[0], "width": self._size[1]}
         options = with_defaults(pipe, size | {"num_inference_steps": 4, "guidance_scale": 1})
         with (
+            family.eager(),
             watch_prompts(pipe, calls.append),
             family.denoiser.register_forward_pre_hook(substitute, with_kwargs=True),
             tap(modules, lambda name: partial(read, name)),

@@ -1,20 +1,26 @@
 """What a family must tell. The defaults are those of a diffusion transformer."""
 
 import inspect
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from bentwood.core.errors import InputError
+from bentwood.core.hooks import eager
 from bentwood.detection.attention import Grid, Layers
 from bentwood.hosts.diffusers import vae
 from bentwood.prompts.tokens import Segment
 
 STACKS = ("transformer_blocks", "single_transformer_blocks")
 READ_DEPTHS = (0.35, 0.8)  # the part of each stack in which objects show best
+
+BLOCKED = "The model's safety checker blacked an image out."
 
 Arguments = Mapping[str, Any]
 
@@ -66,6 +72,9 @@ class Family(ABC):
             shapes[name] = [self.layers.levels[name], module.heads, module.query_dim, text]
         return shapes
 
+    def eager(self) -> AbstractContextManager[bool]:
+        return eager(getattr(self.pipe, self.part))
+
     @cached_property
     def _parameters(self) -> list[str]:
         return list(inspect.signature(type(self.denoiser).forward).parameters)[1:]
@@ -108,6 +117,19 @@ class Family(ABC):
     def decode(self, latents: Tensor) -> Tensor:
         """Images with black at 0 and white at 1, not clamped."""
         return vae.decode(self.pipe.vae, latents, self.pipe._execution_device)
+
+    def filtered(self, images: Tensor) -> Tensor:
+        """Images in [0, 1], black where the pipeline's safety checker objects."""
+        if getattr(self.pipe, "safety_checker", None) is None:
+            return images
+        with torch.no_grad():
+            given = 2 * images - 1, self.pipe._execution_device, self.pipe.dtype
+            flags = self.pipe.run_safety_checker(*given)[1]
+        if any(flags):
+            warnings.warn(BLOCKED, stacklevel=1)
+        return images * ~torch.tensor(list(map(bool, flags)), device=images.device).view(
+            -1, 1, 1, 1
+        )
 
     def takes(self, keyword: str) -> bool:
         return keyword in inspect.signature(self.pipe.__call__).parameters

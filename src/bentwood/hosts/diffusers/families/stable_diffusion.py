@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from bentwood.core.hooks import named_layers
 from bentwood.detection.attention import Layers
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.prompts.tokens import Segment
@@ -30,7 +31,7 @@ class StableDiffusion(Family):
         blocks = [
             (f"{name}.attn2", block, level)
             for prefix, stage, level in stages
-            for name, block in stage.named_modules(prefix=prefix)
+            for name, block in named_layers(stage, prefix).items()
             if getattr(block, "attn2", None) is not None
         ]
         decoder = {name: level for name, _, level in blocks if name.startswith("up_blocks")}

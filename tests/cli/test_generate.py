@@ -34,7 +34,7 @@ def test_parse(cli):
     assert cli("parse", "a [red] cat and two dogs")[0] == ["cat: red cat", "dogs: dogs"]
     (line,), said = cli("parse", "a (red:1.2) cat", "--json")
     assert json.loads(line)[0]["spans"] == [[3, 6], [12, 15]]
-    assert "not applied" in said
+    assert "not applied" not in said
 
 
 def test_help_does_not_import_torch():
@@ -91,8 +91,9 @@ def test_count_uses_consecutive_seeds_and_keeps_what_is_there(cli, tmp_path):
 
 def test_it_says_what_it_does_not_do(cli):
     _, said = cli("generate", "a (red:1.3) zebra <lora:x:1>", *QUICK, "--explain")
-    for words in ("Weights such as", "<lora:...> tags", "knows only", "one object"):
+    for words in ("<lora:...> tags", "knows only", "one object"):
         assert words in said
+    assert "Weights such as" not in said
 
 
 def test_a_prompt_cannot_name_a_path(cli, tmp_path):

@@ -1,13 +1,16 @@
 """For each prompt of a call: its objects, their tokens, and which of them conflict."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from bentwood.core.errors import InputError
 from bentwood.detection import Box
 from bentwood.guidance.request import Request
 from bentwood.prompts import markup
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
+from bentwood.prompts.selection import named_objects
 from bentwood.prompts.tokens import Segment, token_positions
 
 
@@ -38,30 +41,67 @@ def _positions(
     return [(set(words), set(noun)) for words, noun in zip(found[::2], found[1::2], strict=True)]
 
 
+def _named(prompt: str, names: Sequence[str]) -> dict[str, PromptObject]:
+    """The object of each name that is in the prompt once."""
+    found = {}
+    for name in names:
+        with suppress(InputError):
+            (found[name],) = named_objects(prompt, [name])
+    return found
+
+
 def _located(
-    segments: list[Segment], prompts: tuple[str, ...], objects: list[PromptObject], add: bool
+    segments: list[Segment], prompts: tuple[str, ...], request: Request, notes: list[str]
 ) -> list[tuple[PromptObject, set[int], set[int]]]:
     """Objects with their positions in every segment, each of which may have a prompt of its own."""
+    names = request.names_of(prompts[0]) or ()
+    named = {prompt: _named(prompt, names) for prompt in prompts}
+    later = {name: obj for found in reversed(named.values()) for name, obj in found.items()}
+    objects = request.objects_of(prompts[0], without=later.keys() - named[prompts[0]].keys())
     positions = _positions(segments[0], prompts[0], objects)
     located = [(obj, *tokens) for obj, tokens in zip(objects, positions, strict=True)]
+    located += [(obj, set(), set()) for name, obj in later.items() if name not in named[prompts[0]]]
     for segment, prompt in zip(segments[1:], prompts[1:], strict=True):
-        seconds = objects if prompt == prompts[0] else parse(prompt)
-        unmatched = list(located)
-        for obj, (words, noun) in zip(seconds, _positions(segment, prompt, seconds), strict=True):
-            twins = [twin for twin in unmatched if twin[0].noun.lower() == obj.noun.lower()]
-            if twins:
-                twin = next((t for t in twins if t[0].text == obj.text), twins[0])
-                unmatched.remove(twin)
-                twin[1].update(words)
-                twin[2].update(noun)
-            elif add:
-                located.append((obj, words, noun))
+        pairs = [(obj, obj) for obj in objects]  # each object here, and its twin in `located`
+        if prompt != prompts[0]:
+            pairs = [(obj, later[name]) for name, obj in named[prompt].items()]
+            pairs += _parsed_twins(prompt, pairs, [obj for obj, _, _ in located])
+        found = _positions(segment, prompt, [obj for obj, _ in pairs])
+        for (_, twin), (words, noun) in zip(pairs, found, strict=True):
+            if known := next((entry for entry in located if entry[0] == twin), None):
+                known[1].update(words)
+                known[2].update(noun)
+            elif request.objects is None:
+                located.append((twin, words, noun))
+    notes += [
+        f"{name!r} is not in {prompts[0][:60]!r} once, so only another prompt's words are guided."
+        for name in later
+        if name not in named[prompts[0]]
+    ]
     return located
 
 
+def _parsed_twins(
+    prompt: str, paired: list[tuple[PromptObject, PromptObject]], known: list[PromptObject]
+) -> list[tuple[PromptObject, PromptObject]]:
+    """The prompt's other objects, each with the known one of the same noun, or else with itself."""
+    unmatched = [obj for obj in known if all(obj != twin for _, twin in paired)]
+    taken = [span for obj, _ in paired for span in obj.spans]
+    pairs = []
+    for obj in parse(prompt):
+        if any(start < last and first < end for start, end in obj.spans for first, last in taken):
+            continue
+        twins = [twin for twin in unmatched if twin.noun.lower() == obj.noun.lower()]
+        twin = next((t for t in twins if t.text == obj.text), twins[0] if twins else obj)
+        unmatched = [other for other in unmatched if other is not twin]
+        pairs.append((obj, twin))
+    return pairs
+
+
 def _plan(segments: list[Segment], request: Request, prompts: tuple[str, ...]) -> Plan:
-    located = _located(segments, prompts, request.objects_of(prompts[0]), request.objects is None)
-    notes = markup.unapplied(prompts[0])
+    layout = segments[0].layout(prompts[0])
+    notes = [*markup.unapplied(prompts[0], layout.applied), *layout.notes]
+    located = _located(segments, prompts, request, notes)
     objects, tokens, nouns = [], [], []
     for obj, words, noun in located:
         shared = set().union(*(others for other, others, _ in located if other is not obj))

@@ -66,8 +66,12 @@ class Request:
             raise InputError("prompt must be the text behind prompt_embeds; give a string or list.")
         self.boxes = {key: _checked_box(key, box) for key, box in self.boxes.items()}
 
-    def objects_of(self, prompt: str) -> list[PromptObject]:
-        names = self.objects.get(prompt) if isinstance(self.objects, Mapping) else self.objects
+    def names_of(self, prompt: str) -> Sequence[str] | None:
+        return self.objects.get(prompt) if isinstance(self.objects, Mapping) else self.objects
+
+    def objects_of(self, prompt: str, without: Collection[str] = ()) -> list[PromptObject]:
+        if names := self.names_of(prompt):
+            names = [name for name in names if name not in without]
         objects = parse(prompt) if names is None else named_objects(prompt, names)
         if len(objects) > MAX_OBJECTS:
             raise InputError(

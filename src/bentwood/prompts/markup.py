@@ -2,16 +2,21 @@
 
 import re
 
+from bentwood.prompts.weights import is_marked
+
 NETWORK_TAG = re.compile(r"<(?:lora|lyco|hypernet):[^<>]*>", re.IGNORECASE)
 WEIGHT = re.compile(r":\s*-?\d*\.?\d+\s*(?=[)\]])|(?<=\))\d*\.\d+")
-EMPHASIS = re.compile(r"\(\([^()]+\)\)")
+NOT_WEIGHTED = (
+    "Weights such as (word:1.3) and BREAK are not applied; the model reads them as text. "
+    "bentwood's commands apply them on Stable Diffusion 1.x, 2.x and XL."
+)
 
 
-def unapplied(prompt: str) -> list[str]:
+def unapplied(prompt: str, weighted: bool = True) -> list[str]:
     """A sentence for each kind of markup in `prompt` that will not do what it does elsewhere."""
     notes = []
-    if WEIGHT.search(prompt) or EMPHASIS.search(prompt):
-        notes.append("Weights such as (word:1.3) are not applied; the model reads them as text.")
+    if not weighted and is_marked(prompt):
+        notes.append(NOT_WEIGHTED)
     if NETWORK_TAG.search(prompt):
         notes.append("<lora:...> tags are not applied; load a LoRA with --lora instead.")
     return notes

@@ -46,7 +46,7 @@ def generate_image(
 ) -> tuple[Image.Image, Report]:
     names = "objects", "boxes", "strength", "preset", "detector", "bends"
     guidance = guide(pipe, **{name: getattr(settings, name) for name in names})
-    options = settings.sampling | {"negative_prompt": settings.negative}
+    options: dict[str, Any] = settings.sampling | {"negative_prompt": settings.negative}
     with ExitStack() as stack:
         for name in settings.whole_bends:
             stack.enter_context(load_bend(name).attach(pipe))
@@ -54,7 +54,8 @@ def generate_image(
         output = generate(pipe, [settings.prompt], [settings.seed], on_step, **options)
     (report,) = guidance.reports
     blocked = [BLOCKED] * output.blocked[0]
-    return output.images[0], replace(report, notes=[*report.notes, *blocked, *output.notes])
+    notes = dict.fromkeys([*report.notes, *blocked, *output.notes])
+    return output.images[0], replace(report, notes=list(notes))
 
 
 @dataclass

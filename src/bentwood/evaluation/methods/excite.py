@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import diffusers
+from torch import Tensor
 
 from bentwood.core.errors import InputError
 from bentwood.detection.attention import grid_at
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.sampling import Output, generate
+from bentwood.hosts.diffusers.weighting import Weighting
 from bentwood.prompts.parser import parse
-from bentwood.prompts.tokens import Segment, token_positions
 
 PARTS = "vae text_encoder tokenizer unet scheduler safety_checker feature_extractor".split()
 THRESHOLDS = {0: 0.05, 0.2: 0.5, 0.4: 0.8}  # as published, by the share of the run that is done
@@ -39,8 +40,7 @@ class Excite:
 
     def tokens(self, pipe: Any, prompt: str) -> list[int]:
         groups = [obj.spans if self.phrases else [obj.noun_span] for obj in parse(prompt)]
-        length = pipe.tokenizer.model_max_length
-        found = token_positions(Segment(pipe.tokenizer, length), prompt, groups)
+        found = map(Weighting(family_of(pipe)).layout(prompt).positions, groups)
         return [token for tokens in found for token in (tokens if self.phrases else tokens[-1:])]
 
     def generate(
@@ -52,9 +52,14 @@ class Excite:
             **parts, requires_safety_checker=False
         )
         peaks = excited._compute_max_attention_per_index  # it has the published sharpness built in
-        excited._compute_max_attention_per_index = lambda attention_maps, indices: peaks(
-            attention_maps * (self.sharpness / Excite.sharpness), indices
-        )
+        window = pipe.tokenizer.model_max_length
+
+        def sharpened_peaks(attention_maps: Tensor, indices: list[int]) -> Any:
+            maps = attention_maps * (self.sharpness / Excite.sharpness)
+            maps[..., window::window] = 0  # it leaves out the first window's start token only
+            return peaks(maps, indices)
+
+        excited._compute_max_attention_per_index = sharpened_peaks
         steps, processors = options["num_inference_steps"], pipe.unet.attn_processors
         height, width = (options[side] // pipe.vae_scale_factor for side in ("height", "width"))
         schedule = {

@@ -18,13 +18,14 @@ from bentwood.core.errors import InputError
 from bentwood.detection.attention import Attention
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.tap import tap
+from bentwood.hosts.diffusers.weighting import Weighting
 from bentwood.prompts.listing import listing
 from bentwood.prompts.parser import parse
 from bentwood.prompts.tokens import Segment, token_positions
 
 
 @torch.no_grad()
-def realigned(pipe: Any, prompt: str) -> Tensor:
+def realigned(pipe: Any, prompt: str, length: int = 0) -> Tensor:
     """(1 + phrases, tokens, channels): the prompt's sequence, then it with each phrase replaced."""
     objects, clip = parse(prompt), Segment(pipe.tokenizer, pipe.tokenizer.model_max_length)
     phrases = [listing([obj.text]) for obj in objects]
@@ -34,12 +35,15 @@ def realigned(pipe: Any, prompt: str) -> Tensor:
         num_images_per_prompt=1,
         do_classifier_free_guidance=False,
     )[0]
-    sequences = encoded[:1].repeat(len(encoded), 1, 1)
-    places = token_positions(clip, prompt, [obj.spans for obj in objects])
+    weighting, whole = Weighting(family_of(pipe)), encoded[:1]
+    if length > weighting.window or weighting.changes(prompt):
+        whole = weighting.encode([prompt], length or weighting.length(prompt))[0]
+    sequences, layout = whole.repeat(len(encoded), 1, 1), weighting.layout(prompt)
+    places = [layout.positions(obj.spans) for obj in objects]
     for row, (place, (text, spans)) in enumerate(zip(places, phrases, strict=True), 1):
         (tokens,) = token_positions(clip, text, [spans])
         sequences[row, place[: len(tokens)]] = encoded[row, tokens[: len(place)]]
-    return sequences
+    return weighting.weigh([prompt] * len(sequences), sequences)
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,13 @@ class Structured:
         return sequences[0] + self.weight * changes / (1 if self.conjunction else len(sequences))
 
     @contextmanager
-    def attach(self, pipe: Any, prompts: Sequence[str]) -> Iterator[None]:
-        """For one text-to-image call with these prompts, whose rows end the batch."""
+    def attach(self, pipe: Any, prompts: Sequence[str], length: int = 0) -> Iterator[None]:
+        """For one text-to-image call with these prompts, whose rows end the batch.
+
+        `length` is the call's tokens, if a negative prompt makes them more than the prompts'.
+        """
         modules = family_of(pipe).modules
-        sequences, count = [realigned(pipe, prompt) for prompt in prompts], len(prompts)
+        sequences, count = [realigned(pipe, prompt, length) for prompt in prompts], len(prompts)
         values = torch.stack([self._values(variants) for variants in sequences])
 
         def replace_text(_: Any, args: tuple[Tensor]) -> tuple[Tensor]:

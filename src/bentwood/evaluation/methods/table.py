@@ -15,8 +15,19 @@ from bentwood.guidance.settings import PRESETS, Settings
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.guide import guide
 from bentwood.hosts.diffusers.sampling import Output, generate
+from bentwood.hosts.diffusers.weighting import Weighting
 
 PLAIN = "plain"
+
+
+def _length(pipe: Any, case: Case, options: Mapping[str, Any]) -> int:
+    """The tokens of the case's text; 0 where the pipeline gives all texts one length."""
+    family = family_of(pipe)
+    if not family.takes_weights:
+        return 0
+    guided = options.get("guidance_scale", 2) > 1 and not family.denoiser.config.time_cond_proj_dim
+    negative = case.negative or options.get("negative_prompt") or ""
+    return Weighting(family).length(case.prompt, negative if guided else "")
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,36 @@ class Method:
     def generate(
         self, pipe: Any, cases: Sequence[Case], detector: Detector | None, **options: Any
     ) -> Output:
+        """Cases of each length get a call, so that a long prompt pads no other."""
+        lengths = [_length(pipe, case, options) for case in cases]
+        negative = any(case.negative for case in cases)
+        made: dict[int, tuple[Any, bool]] = {}
+        notes = []
+        for length in dict.fromkeys(lengths):
+            rows = [row for row in range(len(cases)) if lengths[row] == length]
+            group = [cases[row] for row in rows]
+            if negative:
+                options["negative_prompt"] = [case.negative or "" for case in group]
+            output = self._call(pipe, group, detector, length, options)
+            made |= dict(zip(rows, zip(output.images, output.blocked, strict=True), strict=True))
+            notes += output.notes
+        if len(rows) == len(cases):
+            return output
+        images, blocked = zip(*(made[row] for row in range(len(cases))), strict=True)
+        return Output(list(images), list(blocked), notes)
+
+    def _call(
+        self,
+        pipe: Any,
+        cases: Sequence[Case],
+        detector: Detector | None,
+        length: int,
+        options: Mapping[str, Any],
+    ) -> Output:
         prompts, seeds = [case.prompt for case in cases], [case.seed for case in cases]
-        if any(case.negative for case in cases):
-            options["negative_prompt"] = [case.negative or "" for case in cases]
         with family_of(pipe).eager(), ExitStack() as stack:
             if self.structured:
-                stack.enter_context(self.structured.attach(pipe, prompts))
+                stack.enter_context(self.structured.attach(pipe, prompts, length))
             if self.guidance:
                 stack.enter_context(guide(pipe, preset=self.guidance, detector=detector))
             call = self.excite.generate if self.excite else generate

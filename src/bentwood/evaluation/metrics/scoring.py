@@ -16,6 +16,7 @@ from bentwood.evaluation.metrics.frechet import Features
 from bentwood.media.images import read_image, to_images
 from bentwood.models.critics import Critic
 from bentwood.prompts.files import Wanted
+from bentwood.prompts.weights import without_markup
 
 
 def change(a: Tensor, b: Tensor) -> float:
@@ -43,7 +44,7 @@ class Scorer:
         scores["change"] = change(image, read_image(plain, "white"))
         if self._critic:
             embedding = self._critic.pictures(image[None])[0]
-            scores["text"] = float(embedding @ self._critic.text(case.prompt))
+            scores["text"] = float(embedding @ self._critic.text(without_markup(case.prompt)))
         if self.features:
             scores["features"] = self.features([image])[0]
         return scores

@@ -12,8 +12,16 @@ from torch import Tensor
 
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import Hook, wrapped
+from bentwood.hosts.diffusers.embeddings import aligned
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.prompts.tokens import Segment
+
+
+def expanding(pipe: Any, segment: Segment) -> Segment:
+    """The segment, with textual inversions expanded as the pipeline does it."""
+    if not hasattr(pipe, "maybe_convert_prompt"):
+        return segment
+    return replace(segment, rewrite=partial(pipe.maybe_convert_prompt, tokenizer=segment.tokenizer))
 
 
 @dataclass(frozen=True)
@@ -44,20 +52,10 @@ class Call:
         runs = (slice(start, start + size) for start in range(0, len(text), size))
         return tuple(rows for rows in runs if torch.equal(text[rows], wanted))
 
-    def _fitted(self, pipe: Any, segment: Segment) -> Segment:
-        first, window = self.embeddings[0].float(), segment.tokenizer.model_max_length
-        # CLIP is causal, so every window that has a start token begins with the same vector.
-        windows = segment.windows and len(first) > window
-        windows = windows and bool(torch.cosine_similarity(first[0], first[window], dim=0) > 0.999)
-        if hasattr(pipe, "maybe_convert_prompt"):  # it expands textual inversions
-            convert = partial(pipe.maybe_convert_prompt, tokenizer=segment.tokenizer)
-            segment = replace(segment, rewrite=convert)
-        return replace(segment, windows=windows)
-
     def segments(self, family: Family) -> dict[str, Segment]:
         """Where each tokenizer's tokens are. One whose encoder is left out fills in zeros."""
         found = {
-            name: self._fitted(family.pipe, segment)
+            name: expanding(family.pipe, segment)
             for name, segment in family.segments(self.given, self.embeddings.shape[1]).items()
             if segment.tokenizer is not None
             and (not segment.start or self.embeddings[:, segment.start :].any())
@@ -67,6 +65,11 @@ class Call:
                 "The pipeline has no tokenizer to find the words with; load it with one."
             )
         return found
+
+    def located(self, segment: Segment, prompts: Sequence[str]) -> Segment:
+        """The segment, with the layouts of embeddings that the pipeline did not make itself."""
+        given = self.given.get("prompt_embeds") is not None
+        return aligned(segment, prompts, self.embeddings) if given else segment
 
 
 def watch_prompts(

@@ -90,8 +90,9 @@ class Guidance:
 
     def _begin(self, call: Call, given: Arguments) -> Session:
         family, request, segments = self._family, self._request, call.segments(self._family)
-        prompts = zip(*(call.prompts(name, request.prompt) for name in segments), strict=True)
-        plans = plans_for([*prompts], [*segments.values()], request)
+        texts = [call.prompts(name, request.prompt) for name in segments]
+        located = list(map(call.located, segments.values(), texts))
+        plans = plans_for([*zip(*texts, strict=True)], located, request)
         length = call.embeddings.shape[1]
         if (mask := given.get("encoder_attention_mask")) is not None:
             # Masked padding is most of the sequence, and would be most of the correction's cost.
@@ -166,7 +167,8 @@ def guide(
         boxes: where objects go, as {noun or phrase: (x0, y0, x1, y1)} in fractions.
         conflicts: the groups of objects to keep apart. By default, all of them.
         strength: from 0, the stock image, to 1.
-        prompt: the text behind `prompt_embeds`; one for all, or one for each.
+        prompt: the string that `prompt_embeds` were made from, with any markup of compel's or
+            sd_embed's; one for all, or one for each.
         preset: "default", "paper", or your own `Settings`.
         detector: a trained detector or its file, in place of the untrained one.
         bends: {noun or phrase: a bend or its file}; each acts on that object alone.

@@ -75,8 +75,10 @@ def make_samples(
         for group in paced(groups, len(groups), f"Generating {len(work)} samples", shared=False):
             given.clear()
             seeds, texts = zip(*group, strict=True)
-            latents = generate(family.pipe, texts, seeds, output_type="latent", **options).images
-            latents = family.unpack(latents, width).float().cpu()
+            output = generate(
+                family.pipe, texts, seeds, literal=True, output_type="latent", **options
+            )
+            latents = family.unpack(output.images, width).float().cpu()
             rows = range(-len(group), 0)  # the prompts' rows end the batch
             made += [Sample(latents[row][None], _row(row, given)) for row in rows]
     return made

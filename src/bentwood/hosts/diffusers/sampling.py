@@ -1,6 +1,7 @@
 """The one seeded call of a stock pipeline, and its batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +12,7 @@ from bentwood.core.errors import memory_errors
 from bentwood.core.hooks import wrapped
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.identity import card_of
+from bentwood.hosts.diffusers.weighting import weighted
 from bentwood.models.image_model import check_finite
 
 T = TypeVar("T")
@@ -47,11 +49,14 @@ def generate(
     prompts: Sequence[str],
     seeds: Iterable[int],
     on_step: Callable[[float], Any] | None = None,
+    literal: bool = False,
     **options: Any,
 ) -> Output:
     """An image for each prompt. Its noise comes from the CPU, so a seed is the same on any device.
 
     `on_step` gets the share that is done, in place of the pipeline's own progress bar.
+    Weights, BREAK and long prompts are applied, unless `literal`. The longest text of a call sets
+    the length of all, which changes the shorter prompts' images.
     """
     family, notes = family_of(pipe), []
     options = family.keywords(options)
@@ -75,8 +80,13 @@ def generate(
     noise = [torch.Generator().manual_seed(seed) for seed in seeds]
     config = getattr(pipe, "_progress_bar_config", {})
     pipe.set_progress_bar_config(disable=True)
+    texts = [*prompts, *options.get("negative_prompt", ())]
     try:
-        with memory_errors(), wrapped(pipe.image_processor, "postprocess", postprocess):
+        with (
+            memory_errors(),
+            wrapped(pipe.image_processor, "postprocess", postprocess),
+            nullcontext(list[str]()) if literal else weighted(family, texts) as unapplied,
+        ):
             output = pipe(list(prompts), generator=noise, **options)
     finally:
         pipe.set_progress_bar_config(**config)
@@ -84,4 +94,4 @@ def generate(
     if "negative_prompt" in options and not (guided or "true_cfg_scale" in options):
         notes.append("The negative prompt is not applied at a scale of 1 or less.")
     blocked = getattr(output, "nsfw_content_detected", None) or [False] * len(prompts)
-    return Output(output.images, list(map(bool, blocked)), notes)
+    return Output(output.images, list(map(bool, blocked)), notes + unapplied)

@@ -42,7 +42,7 @@ def reports_of(
     for group in batches(work, (options["height"], options["width"])):
         prompts, seeds = zip(*group, strict=True)
         with guidance:
-            generate(pipe, prompts, seeds, output_type="latent", **options)
+            generate(pipe, prompts, seeds, literal=True, output_type="latent", **options)
         yield from guidance.reports
 
 

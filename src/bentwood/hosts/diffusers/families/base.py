@@ -30,6 +30,7 @@ class Family(ABC):
     denoiser_class: ClassVar[str]
     part: ClassVar[str] = "transformer"  # the pipeline's name for its denoiser
     joint: ClassVar[Literal["text first", "text last"] | None] = None
+    takes_weights: ClassVar[bool] = False  # whether the commands apply weights and long prompts
 
     def __init__(self, pipe: Any) -> None:
         self.pipe, denoiser = pipe, getattr(pipe, self.part, None)

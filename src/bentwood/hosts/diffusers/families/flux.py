@@ -14,7 +14,9 @@ class Flux(Family):
 
     def segments(self, given: Arguments, length: int) -> dict[str, Segment]:
         """T5 alone; CLIP gives one pooled vector, which no attention sees."""
-        return {"prompt_2": Segment(self.pipe.tokenizer_2, length)}
+        return {
+            "prompt_2": Segment(self.pipe.tokenizer_2, length, encoder=self.pipe.text_encoder_2)
+        }
 
     def grid(self, given: Arguments) -> Grid:
         """The tokens' positions tell it. Those of a reference image follow, and are not counted."""

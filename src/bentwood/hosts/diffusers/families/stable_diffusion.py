@@ -15,12 +15,19 @@ MOST_READ = 8  # SDXL has 30 blocks there, and the first ones tell the most
 
 class StableDiffusion(Family):
     name, denoiser_class, part = "Stable Diffusion 1.x, 2.x and XL", "UNet2DConditionModel", "unet"
+    takes_weights = True
 
     def segments(self, given: Arguments, length: int) -> dict[str, Segment]:
         """SDXL lays two encoders' channels side by side. Its refiner has only the second."""
-        found = (getattr(self.pipe, name, None) for name in ("tokenizer", "tokenizer_2"))
-        pairs = zip(("prompt", "prompt_2"), (t for t in found if t is not None), strict=False)
-        return {name: Segment(tokenizer, length, windows=True) for name, tokenizer in pairs}
+        segments: list[Segment] = []
+        for suffix in ("", "_2"):
+            if (tokenizer := getattr(self.pipe, f"tokenizer{suffix}", None)) is not None:
+                encoder = getattr(self.pipe, f"text_encoder{suffix}", None)
+                channel = -encoder.config.hidden_size if suffix and encoder else 0
+                segments.append(
+                    Segment(tokenizer, length, windows=True, encoder=encoder, channel=channel)
+                )
+        return dict(zip(("prompt", "prompt_2"), segments, strict=False))
 
     @cached_property
     def layers(self) -> Layers:

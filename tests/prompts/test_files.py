@@ -7,6 +7,9 @@ CLEAN = [Entry("a cat, a dog"), Entry('a "café" sign')]
 QUOTED = '"a ""café"" sign"'
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:Took all above|Read .* as Windows-1252")
+
+
 def read(tmp_path, name, content):
     file = tmp_path / name
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -36,6 +39,127 @@ def test_files_as_people_save_them(tmp_path, name, content):
     assert read(tmp_path, name, content) == CLEAN
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("prompt,seed\na cat,1\n", "prompt,seed\na dog,2\n"),
+        ("\ufeffprompt,seed\r\na cat,1\r\n", "\ufeffprompt,seed\r\na dog,2\r\n"),
+        ("prompt,seed\na cat,1\n", "sep=;\nSeed;id;Prompt\n2;x;a dog\n"),
+        ("My list\nprompt,seed\na cat,1\n", "My list\nprompt,seed\na dog,2\n"),
+        ("prompt\na cat\n", "id,prompt,seed\n1,a dog,2\n"),
+        ("id,prompt\n" + "1,a cat\n" * 60, "prompt\na dog, asleep\n"),
+    ],
+    ids=range(6),
+)
+def test_joined_tables_give_the_rows_of_both(tmp_path, first, second):
+    apart = [entry for text in (first, second) for entry in read(tmp_path, "p.csv", text)]
+    assert read(tmp_path, "p.csv", first + second) == apart
+    assert [entry.prompt[:5] for entry in (apart[0], apart[-1])] == ["a cat", "a dog"]
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_cell_may_open_with_a_quote(tmp_path, separator):
+    text = 'prompt,negative\n"STOP" on a sign,"blur"\n"a\nprompt\n",\n'.replace(",", separator)
+    assert read(tmp_path, "p.tsv", text) == [Entry('"STOP" on a sign', "blur"), Entry("a prompt")]
+
+
+def test_parti_prompts(shared):
+    file = shared / "prompts/PartiPrompts.tsv"
+    cells = [line.split("\t")[0] for line in file.read_text("utf-8").splitlines()[1:]]
+    assert [entry.prompt for entry in read_prompts(file)] == [" ".join(c.split()) for c in cells]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.txt", f'Id\tPrompt\r\n1\t"a cat, a dog"\r\n2\t{QUOTED}\r\n'),
+        ("p.txt", f'Prompt\r\n"a cat,\na dog"\r\n{QUOTED}\r\n'),
+        ("p.txt", f'"a cat, a dog"\r\n{QUOTED}\r\n'),
+        ("p.csv", f"prompt;id\r\na cat, a dog;1\r\n{QUOTED};2\r\n"),
+    ],
+    ids=range(4),
+)
+def test_what_excel_saves(tmp_path, name, content, encoding):
+    assert read(tmp_path, name, content.encode(encoding)) == CLEAN
+
+
+@pytest.mark.parametrize("prompt", ["é", "dog, °", "Ã©", "“x” €5", "猫と犬", "🐱", "+AGE- ~{ab~}"])
+def test_utf8_reads_as_utf8_however_short_or_late(tmp_path, prompt):
+    assert read(tmp_path, "p.txt", prompt) == [Entry(prompt)]
+    assert read(tmp_path, "p.txt", f"# {'x' * 300_000}\n{prompt}") == [Entry(prompt)]
+
+
+@pytest.mark.parametrize("prompt", ["a café", "“x” €5", "süß", "niño piñata"])
+def test_windows_1252_is_read_with_a_note(tmp_path, prompt):
+    with pytest.warns(UserWarning, match="Windows-1252; .* line 1"):
+        assert read(tmp_path, "p.txt", prompt.encode("cp1252")) == [Entry(prompt)]
+
+
+def test_rich_text_is_read_without_its_markup(tmp_path):
+    text = (
+        "{\\rtf1\\ansi\\ansicpg1252\\cocoartf2761\n{\\fonttbl\\f0\\fswiss\\fcharset0 Helvetica;}\n"
+        '\\f0\\fs24 \\cf0 a {\\b cat}, a dog\\\na "caf\\\'e9" sign\\par\n\\u-10179?\\u-9167?}'
+    )
+    assert read(tmp_path, "p.rtf", text) == [*CLEAN, Entry("🐱")]
+
+
+@pytest.mark.parametrize("negative", ["Negative Prompts", "neg_prompt", "Negative (optional)"])
+def test_other_names_of_the_columns(tmp_path, negative):
+    expected = [Entry("a cat", "blur", 7)]
+    assert read(tmp_path, "p.csv", f"Prompts,{negative},Seeds\na cat,blur,7") == expected
+    line = f'{{"positive_prompt": "a cat", "{negative}": "blur", "Seeds": 7}}'
+    assert read(tmp_path, "p.jsonl", line) == read(tmp_path, "p.txt", line) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "negative"),
+    [("NaN", None), ("false", None), ("null", None), ("[]", None), ('["a", "b c"]', "a, b c")],
+)
+def test_a_json_negative_that_is_not_a_string(tmp_path, value, negative):
+    line = f'{{"prompt": "a cat", "negative_prompt": {value}, "seed": NaN}}'
+    assert read(tmp_path, "p.jsonl", line) == [Entry("a cat", negative)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '--prompt "a cat\'s toy" --negative_prompt "a pear" --seed 7',
+        "--seed=7 --negative-prompt='a pear' --prompt a cat's toy",
+        "--prompt “a cat's toy” --negative_prompt “a pear” --seed 7",
+        "a cat's toy --n a pear --d 7",
+        "a cat's toy --no a pear --seed 7",
+    ],
+)
+def test_a_line_of_options(tmp_path, line):
+    assert read(tmp_path, "p.txt", line) == [Entry("a cat's toy", "a pear", 7)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.txt", "# a comment\na cat\n  ## more\n#\n// and more\n#1 dad --so proud"),
+        ("p.csv", "# Prompts\nprompt,id\na cat,1\n# one, two, three\n#1 dad --so proud,2"),
+        ("p.jsonl", '# a comment\n"a cat"\n// more\n"#1 dad --so proud"'),
+    ],
+)
+def test_comments_are_skipped(tmp_path, name, content):
+    assert read(tmp_path, name, content) == [Entry("a cat"), Entry("#1 dad --so proud")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "note"),
+    [
+        ("p.txt", '\n--prompt "a cat" --steps 9 --seed -1', r"--steps \(line 2\)"),
+        ("p.csv", "prompt,sd_seed\na cat,7", "'sd_seed' is ignored"),
+        ("p.csv", "a dog\nprompt\na cat", "above the header in line 2"),
+    ],
+)
+def test_what_is_passed_over_is_named(tmp_path, name, content, note):
+    with pytest.warns(UserWarning, match=note):
+        assert read(tmp_path, name, content) == [Entry("a cat")]
+
+
 def test_a_row_may_set_its_seed_and_negative_prompt(tmp_path):
     expected = [Entry("a cat", "blur", 0), Entry("a dog")]
     assert read(tmp_path, "p.csv", "prompt,Negative Prompt,seed\na cat,blur,0\na dog,,") == expected
@@ -47,8 +171,24 @@ def test_a_row_may_set_its_seed_and_negative_prompt(tmp_path):
     ("name", "content", "cause"),
     [
         ("p.txt", "\n\n", "no prompt"),
-        ("p.txt", "a café".encode("cp1252"), "not UTF-8"),
-        ("p.txt", "a cat".encode("utf-16-le"), "not UTF-8"),
+        ("p.xlsx", b"PK\3\4\x14\0\0\0\x08\0\x81\x8d", "save it as UTF-8"),
+        ("p.html", "<!DOCTYPE html>\n<p>a cat</p>", "not plain text"),
+        ("p.txt", "a cat\n#a dog", "line 2 may be a comment"),
+        ("p.txt", "a cat\nNegative prompt: blur", "line 2 holds an image's settings"),
+        ("p.txt", "a cat\t7", "line 1 has columns"),
+        ("p.txt", "My list\nPrompt\na cat", "line 2 may be a header"),
+        ("p.txt", 'a cat\n--prompt "a dog --seed 7', "line 2 is unclear after --prompt"),
+        ("p.txt", "a cat --ar 3:2 and a dog", "line 1 is unclear after --ar"),
+        ("p.txt", "--seed 7", "line 1 has an empty prompt"),
+        ("p.txt", "a cat --prompt a dog", "line 1 gives the prompt twice"),
+        ("p.csv", "prompt\na catprompt\na dog", "line 2 ends in the header"),
+        ("p.csv", "prompt,note\na cat,x\nid,prompt\n1,a dog", "line 3 may be a header"),
+        ("p.csv", "Prompts\nfrom May\nid,prompt\n1,a cat", "line 3 may be a title"),
+        ("p.csv", "May\nprompt,id\na cat,1\nJune\nprompt,id\na dog,2", "line 5 may be a title"),
+        ("p.csv", 'prompt\n"a\ncat"\n"a \\"b\\" sign"', "line 4 .* check its quotes"),
+        ("p.csv", 'prompt,Seeds\na cat,"1, 2"', "line 2 has the seed '1, 2'"),
+        ("p.jsonl", '{"prompt": "a cat", "negative": true}', "line 1 has the negative prompt"),
+        ("p.json", '["a", {"prompt": "b", "negative": [1]}]', "entry 2 has the negative prompt"),
         ("p.txt", "a cat\n" + "x" * 10_001, "line 2: .* shorten"),
         ("p.csv", "a cat\na dog", "no column named prompt"),
         ("p.csv", "id,prompt\n1,a cat, a dog", "line 2 has more cells"),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Exit, Option
 
-from bentwood.cli.bend_options import CriticName, Subject, number_pair, weighted
+from bentwood.cli.bend_options import CriticName, Subject, number_pair, weighted, weighted_texts
 from bentwood.cli.options import grouped, sampling_options
 from bentwood.core.errors import InputError
 from bentwood.prompts.parser import check_length
@@ -67,7 +67,7 @@ def train(
         raise InputError(f"--out is {out}; name a .safetensors file or a folder.")
     for text in (*(prompts or ()), *(negative or ()), *(sample or ())):
         check_length(text)
-    texts = [weighted(text, 1) for text in prompts or ()]
+    texts = weighted_texts(prompts or (), 1)
     files = [(Path(name), weight) for name, weight in (weighted(each, 1) for each in image or ())]
     levels = number_pair(noise, "--noise 0:500") if noise else None
     if not subject.model and (sample or levels or base.sampling):
@@ -77,7 +77,7 @@ def train(
     from bentwood.training.bends.objectives import NEGATIVE_WEIGHT
     from bentwood.workflows.train_bend import bend_name, train_bend
 
-    away = [weighted(text, NEGATIVE_WEIGHT) for text in negative or ()]
+    away = weighted_texts(negative or (), NEGATIVE_WEIGHT)
     options: dict[str, Any] = recipe._asdict() | {"negative": away}
     if subject.model:
         network = pipeline_part(network, sample, recipe.layer, levels, **base.sampling)

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from bentwood.cli import options
 from bentwood.core.errors import InputError
 from bentwood.core.messages import progress_bar, say
 from bentwood.prompts.files import Entry, read_prompts
-from bentwood.workflows.settings import settings_for_each
+from bentwood.workflows.settings import row_problem, settings_for_each
 
 
 def _box(text: str) -> tuple[str, tuple[float, float, float, float]]:
@@ -76,11 +76,20 @@ def generate(
 
     run = Generation(jobs, out, compare, explain, model.device, model.offload)
     said: set[str] = set()
-    done = skipped = 0
+    rows = {entry.prompt: entry for entry in reversed(entries)}
+    results, done, skipped, refused = iter(run), 0, 0, 0
     with progress_bar() as progress:
         task = progress.add_task("Generating", total=len(run.jobs))
         run.on_step = lambda share: progress.update(task, completed=done + share)
-        for done, result in enumerate(run, 1):  # noqa: B007
+        for done, job in enumerate(run.jobs):  # noqa: B007
+            try:
+                result = next(results)
+            except InputError:
+                if not (problem := row_problem(base, rows[job.prompt])):
+                    raise
+                say(f"Skipped an image. {problem}")
+                refused += 1
+                continue
             print(*result.files, sep="\n", flush=True)
             skipped += result.report is None
             for note in result.notes:
@@ -88,4 +97,7 @@ def generate(
                     say(note)
                     said.add(note)
     if skipped:
-        say(f"{skipped} of {done} were already there; change --seed for new images.")
+        say(f"{skipped} of {len(run.jobs)} were already there; change --seed for new images.")
+    if refused:
+        say(f"{refused} of {len(run.jobs)} were skipped; mend the rows above, and run this again.")
+        raise Exit(1)

@@ -37,7 +37,8 @@ def _wanted(entry: Entry) -> tuple[Wanted, ...]:
         objects = Request().objects_of(entry.prompt)
     except InputError as error:
         cause = str(error).split(";")[0].lower()
-        raise InputError(f"In {entry.prompt[:40]!r}..., {cause}; shorten or remove it.") from error
+        where = f"{entry.place} of the prompt file" if entry.place else f"{entry.prompt[:40]!r}..."
+        raise InputError(f"In {where}, {cause}; shorten or remove it.") from error
     return entry.wanted or tuple(Wanted(obj.noun, obj.text, obj.count) for obj in objects)
 
 

@@ -1,13 +1,15 @@
 """One image's settings. They are checked before torch is imported, which takes seconds."""
 
+import heapq
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from bentwood.core.errors import InputError
 from bentwood.detection import Box
-from bentwood.guidance.request import Request
+from bentwood.guidance.request import MAX_OBJECTS, Request
 from bentwood.guidance.settings import settings_for
 from bentwood.models import BUILTIN, DEFAULT_MODEL
 from bentwood.models.card import builtin_card
@@ -17,6 +19,7 @@ from bentwood.prompts.parser import check_length
 MAX_SIDE = 4096
 MAX_STEPS = 999
 MAX_IMAGES = 1_000_000
+ROWS_CHECKED_FIRST = 100  # parsing every row of a large file would take minutes
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,26 @@ class GenerationSettings:
         return load_pipeline(self.model, device=device, offload=offload, **options)
 
 
+def row_problem(base: GenerationSettings, entry: Entry) -> str | None:
+    """Why guidance would refuse the entry, with its place in its file."""
+    try:
+        replace(base, prompt=entry.prompt).check_objects()
+    except InputError as error:
+        return f"In {entry.place} of the prompt file: {error}" if entry.place else str(error)
+    return None
+
+
+def _likeliest_refused(base: GenerationSettings, entries: Sequence[Entry]) -> list[Entry]:
+    """The first entry and the longest ones, in order. An object takes at least a word."""
+    longest = heapq.nlargest(ROWS_CHECKED_FIRST, enumerate(entries), lambda e: len(e[1].prompt))
+    named = base.boxes or base.objects or base.bends
+    return [entries[0]] + [
+        entry
+        for index, entry in sorted(longest)
+        if index and (named or len(re.findall(r"[^\W_]+", entry.prompt)) > MAX_OBJECTS)
+    ]
+
+
 def settings_for_each(
     base: GenerationSettings, entries: Sequence[Entry], count: int = 1
 ) -> list[GenerationSettings]:
@@ -104,6 +127,7 @@ def settings_for_each(
         for offset in range(count)
     )
     jobs = [replace(base, prompt=text, negative=no, seed=seed) for text, no, seed in keys]
-    for settings in jobs if base.boxes or base.objects or base.bends else jobs[:1]:
-        settings.check_objects()
+    for entry in _likeliest_refused(base, entries):
+        if problem := row_problem(base, entry):
+            raise InputError(problem)
     return jobs

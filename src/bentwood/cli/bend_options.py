@@ -56,7 +56,7 @@ def weighted(text: str, usual: float) -> tuple[str, float]:
 
 def weighted_texts(arguments: Iterable[str], usual: float) -> list[tuple[str, float]]:
     """An argument with a weight may hold several: `moss::3 | rust::1`, or `moss::3 rust::1`."""
-    parts = []
+    parts: list[str] = []
     for text in arguments:
         if "|" in text:
             text = _ONE_COLON.sub("::", text)

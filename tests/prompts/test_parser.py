@@ -1,13 +1,18 @@
-import gzip
+from itertools import chain
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bentwood import BentwoodError, parse
+from bentwood.prompts import markup, tagger
 from bentwood.prompts.selection import find_object, named_objects
 from bentwood.prompts.tokens import Segment, token_positions
+from bentwood.prompts.words import words_of
+from recipes.composed import LABELS
+from recipes.labelled import lines_of, read_line
 from tests.fixtures import parser_scores as scores
+from tests.fixtures.clip import real_tokenizer
 
 KINDS = {
     "a photo of a red fox, oil painting, 8k, trending on artstation": ["red fox"],
@@ -16,7 +21,7 @@ KINDS = {
     "a man in a red hat and a woman with blue hair": ["man red hat", "woman blue hair"],
     "a pair of swans and a pink rose, no humans": ["swans", "pink rose"],
     "a black and white cow next to a red, shiny ball": ["black and white cow", "red, shiny ball"],
-    "portrait of a woman, blue eyes, long hair, red dress": ["woman"],
+    "portrait of a woman, blue eyes, long hair, red dress": ["woman blue eyes long hair red dress"],
     "a teddy bear and a gold watch": ["teddy bear", "gold watch"],
     "a white cat and a black cat on the left": ["white cat", "black cat"],
     "a striped tiger and a spotted leopard": ["striped tiger", "spotted leopard"],
@@ -28,11 +33,30 @@ KINDS = {
     "a red hat and a blue scarf": ["red hat", "blue scarf"],
     "a lion, a tiger, and a bear in a snowy forest": ["lion", "tiger", "bear"],
     "an orange cat and an orange": ["orange cat", "orange"],
-    "a fly and a bee, the fly is green": ["fly green", "bee"],
+    "a fly and a bee, the fly is green": ["fly fly green", "bee"],
     "a bear and a crow in the style of Van Gogh and Monet": ["bear", "crow"],
     "A Golden Retriever And A Siamese Cat": ["Golden Retriever", "Siamese Cat"],
     "a cat and a dog rest together on a couch": ["cat", "dog", "couch"],
     "": [],
+    "1girl, solo, blue necktie": ["girl blue necktie"],
+    "a woman, green hair, white coat BREAK a woman, purple hair, red coat": [
+        "woman green hair white coat",
+        "woman purple hair red coat",
+    ],
+    "boy with black hair, girl with pink hair": ["boy black hair", "girl pink hair"],
+    "meadow ADDBASE red cat ADDCOL blue dog": ["red cat", "blue dog"],
+    "A black pug. The dog looks confused.": ["black pug dog"],
+    "a woman in a blue suit shakes hands with a man": ["woman blue suit", "man"],
+    'a sign that reads "Cats and Dogs"': ["sign"],
+    "a red cat and a blue dog, giving a sense of elegance": ["red cat", "blue dog"],
+    "newsreel style of a red cat and a blue dog": ["red cat", "blue dog"],
+    "a [cat|tiger] and a {red|blue} robot": ["cat tiger", "red blue robot"],
+    "a [cat:tiger:0.5] and a dog": ["cat tiger", "dog"],
+    "(1girl, red_hair), (1boy, blue_hair)": ["girl red hair", "boy blue hair"],
+    "a knight, red cape\na witch, green hat": ["knight red cape", "witch green hat"],
+    r"1girl, saber \(fate\), blonde hair": ["girl saber fate blonde hair"],
+    '("a red cat", "a blue++ dog").and()': ["red cat", "blue dog"],
+    "一只红猫, 一只蓝狗": [],
 }
 
 
@@ -48,7 +72,68 @@ def test_nouns_spans_and_counts():
     assert birds.count is None
 
 
+@pytest.mark.parametrize(
+    ("prompt", "counts"),
+    [
+        ("2girls, park", [2]),
+        ("three sheep and a pair of swans", [3, 2]),
+        ("12 apples and a bus", [12, 1]),
+        ("a 20 year old woman and some children", [1, None]),
+    ],
+)
+def test_counts(prompt, counts):
+    assert [obj.count for obj in parse(prompt)] == counts
+
+
+@pytest.mark.parametrize("mark", ["({})", "(({}))", "[{}]", "({}:1.3)", "({})1.2", "({})++"])
+def test_emphasis_changes_no_reading(mark):
+    for prompt in ["a man in a red hat and a blue dog", "white cat, red eyes BREAK blue dog"]:
+        marked = prompt.replace("red", mark.format("red")).replace("dog", mark.format("dog"))
+        plain, found = ([scores.bag(obj.text) for obj in parse(p)] for p in (prompt, marked))
+        assert found == plain
+        assert len(found) == 2
+
+
+@pytest.mark.parametrize("part", [" BREAK ", " ADDROW ", " | ", "\n"])
+def test_no_word_leaves_a_section_that_names_a_subject(part):
+    # In prose, "she" would hand the red hat to the woman.
+    woman, man = parse(f"a woman{part}a man, she wears a red hat")
+    assert (woman.text, man.noun) == ("woman", "man")
+
+
+def test_solo_leaves_one_subject_in_its_section():
+    assert len(parse("a red cat and a blue dog, solo")) == 1
+    assert len(parse("1girl, solo BREAK 1boy, solo")) == 2
+
+
+def test_alternatives_get_a_note():
+    assert "alternatives" in " ".join(markup.unapplied("a [cat|tiger] and a dog"))
+    assert not markup.unapplied("a [cat] | a dog")
+
+
+def test_the_tagger_computes_what_transformers_does():
+    import torch
+    from transformers import BertConfig, BertModel
+
+    own, words = tagger.load_tagger(), words_of("an iridescent axolotl, and a naïve dog")
+    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+    bert = BertModel(BertConfig(**sizes, hidden_act="gelu_new"), add_pooling_layer=False).eval()
+    weights = {name: torch.tensor(array) for name, array in own.weights.items()}
+    head = weights.pop("head.weight"), weights.pop("head.bias")
+    bert.load_state_dict(weights)
+    ids, pooling = tagger.pieces_of(own.tokenizer, words)
+    pieces = torch.nn.functional.linear(bert(torch.tensor([ids]))[0][0], *head)
+    assert own(words) == pytest.approx(pooling @ pieces.detach().numpy(), abs=1e-3)
+    assert tagger.WEIGHTS.stat().st_size <= 25e6
+
+
+def test_words_past_the_tagger_are_left_alone():
+    objects = parse("a red cat, " + "sharp focus, " * 300 + "and a blue dog")
+    assert [obj.text for obj in objects] == ["red cat"]
+
+
 WORDS = "a the two red cat dog hat and with of no , . ( ) :1.2 is 's photo in by <x> 猫 ² 0 inside"
+WORDS += r" BREAK ADDBASE | [ ] { } \( \) solo 2girls _"
 
 
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=14).map(" ".join) | st.text())
@@ -94,7 +179,7 @@ def test_tag_prompts_give_one_object():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("cases", "size", "floor"),
-    [(scores.geneval, 553, 0.99), (scores.cc500, 432, 0.99), (scores.coco, 100, 0.9)],
+    [(scores.geneval, 553, 0.99), (scores.cc500, 432, 0.99)],
 )
 def test_public_prompts(shared, cases, size, floor):
     wrong, total = scores.mistakes(cases())
@@ -102,18 +187,34 @@ def test_public_prompts(shared, cases, size, floor):
     assert 1 - len(wrong) / total >= floor, wrong
 
 
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="91% and 62%; docs/figures.md has each kind")
+def test_held_out_prompts_meet_the_aims(shared):
+    safe, total, whole, several = scores.rates(chain(*scores.held_out().values()))
+    assert safe >= 0.93 * total
+    assert whole >= 0.8 * several
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "safe", "whole"),
+    [("parti", 55, 16), ("pick", 54, 3), ("dpg", 38, 14), ("tags", 44, 12), ("structured", 28, 26)],
+)
+def test_held_out_prompts_are_read_as_well_as_the_docs_say(shared, kind, safe, whole):
+    found = scores.rates(scores.held_out()[kind])
+    assert found[0] >= safe
+    assert found[2] >= whole
+
+
+@pytest.mark.slow
+def test_the_captions_that_it_was_fitted_to(shared):
+    cases = [read_line(line) for line in lines_of(LABELS / "coco.txt")]
+    assert sum(all(scores.judge(*case)) for case in cases) >= 0.9 * len(cases) == 90
+
+
 @pytest.fixture(scope="module")
 def clip(shared):
-    """The real CLIP tokenizer, from its merges."""
-    from tokenizers.pre_tokenizers import ByteLevel
-    from transformers import CLIPTokenizer
-
-    with gzip.open(shared / "clip/bpe_simple_vocab_16e6.txt.gz", "rt", encoding="utf-8") as file:
-        merges = [tuple(line.split()) for line in file.read().split("\n")[1:48895]]
-    letters = sorted(ByteLevel.alphabet())
-    tokens = [*letters, *(f"{c}</w>" for c in letters), *map("".join, merges)]
-    vocab = {token: i for i, token in enumerate([*tokens, "<|startoftext|>", "<|endoftext|>"])}
-    tokenizer = CLIPTokenizer(vocab=vocab, merges=merges, model_max_length=77)
+    tokenizer = real_tokenizer(shared)
     assert tokenizer("a photo of a cat").input_ids == [49406, 320, 1125, 539, 320, 2368, 49407]
     return tokenizer
 

@@ -1,48 +1,44 @@
 """Find a prompt's rival objects: `parse("a red car and a white sheep")`.
 
-In doubt a phrase is no rival: guidance then leaves its words alone, as the stock pipeline does.
+In doubt a word belongs to no object: guidance then leaves it alone, as the stock pipeline does.
 """
 
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
 from bentwood.core.errors import InputError
-from bentwood.prompts.mentions import Mention, Role, mentions_of
+from bentwood.prompts import tagger
 from bentwood.prompts.objects import PromptObject
-from bentwood.prompts.roles import assign_roles
-from bentwood.prompts.tags import drop_tags
-from bentwood.prompts.words import Kind, Word
+from bentwood.prompts.structure import Outline, outline_of
+from bentwood.prompts.tagger import Floats, Role
+from bentwood.prompts.words import count_before
 
 MAX_PROMPT_LENGTH = 10_000
+# Probabilities, chosen on the prompts that `recipes/tagger.py` keeps back. A possible noun keeps
+# its words from the subjects; only a sure one that may be a main one is a subject itself.
+POSSIBLE_NOUN, SURE_NOUN, POSSIBLY_MAIN = 0.15, 0.9, 0.3
+POSSIBLY_BOUND, SURE_OWNER = 0.1, 0.5
 
 
-def _predicate(words: list[Word]) -> list[Word]:
-    """The adjectives after a form of "be": "is very [black] and [white]"."""
-    found: list[Word] = []
-    start = next((i for i, word in enumerate(words) if word.kind is Kind.BE), len(words))
-    for word, after in zip(words[start + 1 :], [*words[start + 2 :], None], strict=False):
-        acted_on = after is not None and after.kind not in (Kind.AND, Kind.COMMA, Kind.STOP)
-        state = word.kind is Kind.PARTICIPLE and not acted_on and word.text.endswith(("ed", "en"))
-        if word.kind is Kind.ADJECTIVE or state:
-            found.append(word)
-        elif word.kind not in (Kind.ADVERB, Kind.AND, Kind.COMMA):
-            break
-    return found
+@dataclass(frozen=True)
+class Reading:
+    """What the tagger makes of a prompt."""
 
+    outline: Outline
+    outputs: Floats
+    roles: Floats  # (words, roles): probabilities
 
-def _bind(mentions: list[Mention], tail: list[Word]) -> None:
-    """Hand each rival its clothes, parts and predicates."""
-    nearest = subject = None
-    by_noun: dict[str, Mention] = {}
-    for mention, after in zip(mentions, [*(m.lead for m in mentions[1:]), tail], strict=False):
-        phrase = mention.phrase
-        opens_clause = not mention.lead or mention.lead[-1].kind is not Kind.PREPOSITION
-        if mention.role is Role.RIVAL:
-            nearest = by_noun[phrase.head.text] = mention
-        elif mention.role is Role.BOUND and nearest:
-            nearest.bound += phrase.words
-        if (opens_clause and mention.role is not Role.BOUND) or subject is None:
-            subject = by_noun.get(phrase.head.text)
-        relative = bool(after) and after[0].kind is Kind.RELATIVE
-        if described := (mention if relative else subject):
-            described.bound += _predicate(after)
+    def nouns(self, least: float) -> list[int]:
+        """The places of the words that are this likely to first name a thing, main or minor."""
+        likely = self.roles[:, Role.MAIN] + self.roles[:, Role.MINOR] > least
+        return [int(i) for i in np.flatnonzero(likely) if self.outline.words[i].is_latin]
+
+    def count(self, noun: int, first: int) -> int | None:
+        """How many a noun stands for, whose phrase begins at `first`."""
+        plural = self.outputs[noun, tagger.PLURAL] > -1  # in doubt several, so that no copy fades
+        return count_before(self.outline.words, first, noun, plural)
 
 
 def check_length(prompt: str) -> None:
@@ -54,20 +50,58 @@ def check_length(prompt: str) -> None:
         )
 
 
+@lru_cache(16)  # a run reads its prompt several times
+def read(prompt: str) -> Reading:
+    outline = outline_of(prompt)
+    outputs = tagger.load_tagger()(outline.words)
+    return Reading(outline, outputs, tagger.softmax(outputs[:, tagger.ROLES]))
+
+
+def _subjects(reading: Reading) -> list[int]:
+    """The main ones. A section with the tag `solo` has one, the surest."""
+    outline, main = reading.outline, reading.roles[:, Role.MAIN]
+    subjects = (
+        [noun for noun in reading.nouns(SURE_NOUN) if main[noun] > POSSIBLY_MAIN]
+        or [noun for noun in outline.counted() if noun < len(main)]
+        or [noun for noun in reading.nouns(0.5) if noun == main.argmax()]  # it is no one's rival
+    )
+    subjects = [noun for noun in subjects if noun >= outline.common] or subjects
+    for section in outline.solo_sections():
+        own = [noun for noun in subjects if outline.sections[noun] == section]
+        others = sorted(own, key=lambda noun: -main[noun])[1:]
+        subjects = [noun for noun in subjects if noun not in others]
+    return subjects
+
+
+def _owners(reading: Reading, subjects: list[int]) -> dict[int, int]:
+    """From each word to its noun. A section that names a subject keeps its words to itself."""
+    nouns = sorted({*reading.nouns(POSSIBLE_NOUN), *subjects})
+    sections = np.array(reading.outline.sections[: len(reading.outputs)])
+    barred = np.isin(sections, sections[subjects])[:, None] & (sections[:, None] != sections[nouns])
+    logits = tagger.owner_logits(reading.outputs, reading.outline.words, nouns)
+    shares = tagger.softmax(np.where(barred, -np.inf, logits))
+    sure = (reading.roles[:, Role.BOUND] > POSSIBLY_BOUND) & (shares.max(1) > SURE_OWNER)
+    owners = {int(index): nouns[shares[index].argmax()] for index in np.flatnonzero(sure)}
+    return owners | {noun: noun for noun in nouns}
+
+
+def _object(prompt: str, reading: Reading, noun: int, owners: dict[int, int]) -> PromptObject:
+    words = reading.outline.words
+    places = {i for i, owner in owners.items() if owner == noun and not words[i].is_mark}
+    # Its first phrase stays in one piece: "black and white cow", "red, shiny ball".
+    first = noun
+    while first - 1 in places or (first - 2 in places and words[first - 1].text in (",", "and")):
+        first -= 1
+    own = [words[index] for index in places.union(range(first, noun))]
+    own += [word for word, index in reading.outline.followers.items() if index in places]
+    spans = [word.span for word in own]
+    return PromptObject.within(prompt, words[noun].span, spans, reading.count(noun, first))
+
+
 def parse(prompt: str) -> list[PromptObject]:
     """The prompt's rival objects, in prompt order."""
     check_length(prompt)
-    mentions, tail = mentions_of(prompt)
-    assign_roles(mentions)
-    drop_tags(mentions)
-    _bind(mentions, tail)
-    return [
-        PromptObject.within(
-            prompt,
-            (mention.phrase.head.start, mention.phrase.head.end),
-            [(word.start, word.end) for word in (*mention.phrase.words, *mention.bound)],
-            mention.count,
-        )
-        for mention in mentions
-        if mention.role is Role.RIVAL
-    ]
+    reading = read(prompt)
+    subjects = _subjects(reading)
+    owners = _owners(reading, subjects) if subjects else {}
+    return [_object(prompt, reading, noun, owners) for noun in subjects]

@@ -6,21 +6,24 @@ from itertools import pairwise
 
 from bentwood.core.errors import InputError
 from bentwood.prompts.objects import PromptObject, Span
-from bentwood.prompts.parser import check_length
-from bentwood.prompts.phrases import Phrase, phrases_of
+from bentwood.prompts.parser import check_length, read
 from bentwood.prompts.words import Word, words_of
 
 _ARTICLES = ("a", "an", "the")
 
 
+def _content(text: str) -> list[Word]:
+    return [word for word in words_of(text) if not word.is_mark and word.text not in _ARTICLES]
+
+
 def _texts(words: Sequence[Word]) -> list[str]:
-    return [word.text for word in words if word.text not in _ARTICLES]
+    return [word.text for word in words]
 
 
 def _occurrences(prompt: str, name: str) -> list[Span]:
     """Where the name's words stand in the prompt, whatever their case, brackets and weights."""
-    wanted = _texts(words_of(name))
-    words = [word for word in words_of(prompt) if word.text not in _ARTICLES]
+    wanted = _texts(_content(name))
+    words = _content(prompt)
     spans = [
         (words[i].start, words[i + len(wanted) - 1].end)
         for i in range(len(words) - len(wanted) + 1)
@@ -31,10 +34,20 @@ def _occurrences(prompt: str, name: str) -> list[Span]:
     return spans or [m.span() for m in re.finditer(re.escape(name), prompt) if unspaced]
 
 
+def _noun_within(prompt: str, start: int, end: int) -> tuple[Span, int | None]:
+    """A phrase's noun and count. Where the tagger sees no subject, the noun is the last word."""
+    reading = read(prompt)
+    words = reading.outline.words[: len(reading.outputs)]
+    inside = [i for i, w in enumerate(words) if start <= w.start < w.end <= end and not w.is_mark]
+    if not inside:
+        return (start + words_of(prompt[start:end])[-1].start, end), 1
+    noun = next((noun for noun in reading.nouns(0.5) if noun in inside), inside[-1])
+    return words[noun].span, reading.count(noun, inside[0])
+
+
 def named_objects(prompt: str, names: Sequence[str]) -> list[PromptObject]:
     """The objects that `names` pick out, in prompt order. "cat + black" joins separate words."""
     check_length(prompt)
-    phrases = [item for item in phrases_of(words_of(prompt)) if isinstance(item, Phrase)]
     objects = []
     for name in names:
         spans = []
@@ -47,12 +60,7 @@ def named_objects(prompt: str, names: Sequence[str]) -> list[PromptObject]:
                     f"{part!r} is in {prompt!r} {len(found)} times; add a word that tells which."
                 )
             spans += found
-        start, end = spans[0]
-        inside = [p for p in phrases if start <= p.head.start and p.head.end <= end]
-        if inside:
-            noun, count = (inside[0].head.start, inside[0].head.end), inside[0].count
-        else:
-            noun, count = (start + words_of(prompt[start:end])[-1].start, end), 1
+        noun, count = _noun_within(prompt, *spans[0])
         objects.append(PromptObject.within(prompt, noun, spans, count))
     claimed = sorted(span for obj in objects for span in obj.spans)
     for (_, end), (start, later_end) in pairwise(claimed):
@@ -64,8 +72,8 @@ def named_objects(prompt: str, names: Sequence[str]) -> list[PromptObject]:
 
 def find_object(objects: Sequence[PromptObject], key: str) -> int | None:
     """The index of the one object that a noun or a phrase names."""
-    wanted = set(_texts(words_of(key)))
-    words = [set(_texts(words_of(obj.text))) for obj in objects]
+    wanted = set(_texts(_content(key)))
+    words = [set(_texts(_content(obj.text))) for obj in objects]
     exact = [i for i, own in enumerate(words) if own == wanted]
     partial = [i for i, own in enumerate(words) if wanted and wanted <= own]
     headed = [i for i in partial if objects[i].noun.lower() in wanted]

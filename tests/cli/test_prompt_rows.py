@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from bentwood.cli.bend_options import weighted_texts
 from bentwood.guidance import request
 from bentwood.media.images import image_settings
+from bentwood.prompts.bend_texts import weighted_texts
 from bentwood.prompts.files import Entry
 from bentwood.workflows import settings
 

@@ -1,17 +1,12 @@
 """Options that the `bentwood bend` commands share, and their small notations."""
 
 import re
-from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
 from typer import Option
 
 from bentwood.cli.options import Device
 from bentwood.core.errors import InputError
-
-_NUMBER = r"\s*[-+]?\d*\.?\d+"
-_ONE_COLON = re.compile(rf"(?<![:\d]):(?={_NUMBER}\s*(?:\||$))")  # VQGAN-CLIP's `moss:3 | rust:1`
-_NEXT_TEXT = re.compile(rf"(::{_NUMBER})(?:\s|[,;](?!\d))[\s,;]*")
 
 GeneratorName = Annotated[
     str | None, Option("--generator", help="A lightweight GAN's hub name or file, or 'builtin'.")
@@ -41,29 +36,6 @@ def number_pair(text: str, example: str) -> tuple[float, float]:
     except ValueError as error:
         raise InputError(f"{text!r} is not a range; write {example}.") from error
     return first, last
-
-
-def weighted(text: str, usual: float) -> tuple[str, float]:
-    """`TEXT` or `TEXT::WEIGHT`."""
-    if "::" not in text:
-        return text, usual
-    words, _, weight = text.rpartition("::")
-    try:
-        return words, float(weight)
-    except ValueError as error:
-        raise InputError(f"{weight!r} is not a weight; write 'moss::0.5'.") from error
-
-
-def weighted_texts(arguments: Iterable[str], usual: float) -> list[tuple[str, float]]:
-    """An argument with a weight may hold several: `moss::3 | rust::1`, or `moss::3 rust::1`."""
-    parts: list[str] = []
-    for text in arguments:
-        if "|" in text:
-            text = _ONE_COLON.sub("::", text)
-        several = _NEXT_TEXT.sub(r"\1|", text).split("|")
-        parts += filter(str.strip, several) if "::" in text else [text]
-    pairs = [weighted(part, usual) for part in parts]
-    return [(text.strip(), weight) for text, weight in pairs]
 
 
 def operation(text: str) -> tuple[str, list[float]]:

@@ -5,9 +5,10 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Exit, Option
 
-from bentwood.cli.bend_options import CriticName, Subject, number_pair, weighted, weighted_texts
+from bentwood.cli.bend_options import CriticName, Subject, number_pair
 from bentwood.cli.options import grouped, sampling_options
 from bentwood.core.errors import InputError
+from bentwood.prompts.bend_texts import weighted, weighted_texts
 from bentwood.prompts.parser import check_length
 from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings

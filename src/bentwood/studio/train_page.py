@@ -9,6 +9,7 @@ from PIL import Image
 
 from bentwood.bending.layers import find_layer
 from bentwood.core.errors import InputError
+from bentwood.prompts.bend_texts import weighted_texts
 from bentwood.studio.bench import GENERATOR, Bench
 from bentwood.studio.commands import command
 from bentwood.studio.tab import Tab, served
@@ -81,15 +82,16 @@ class TrainPage:
         with told():
             if not prompt.strip():
                 raise InputError("The text is empty; say what to bend toward.")
+            texts = weighted_texts([prompt], 1)
             with bench.lock:
-                file = tab.folder / bend_name(bench.network(subject), prompt, options)
+                file = tab.folder / bend_name(bench.network(subject), texts, options)
             sheet, written = file.with_suffix(".preview.png"), 0.0
             if subject != GENERATOR:
                 options["sampling"] = bench.settings.sampling
             tab.training = BackgroundTraining(
-                bench.opener(subject), prompt=prompt, checkpoint=file, preview=sheet, **options
+                bench.opener(subject), prompt=texts, checkpoint=file, preview=sheet, **options
             )
-            remade = command("bend train", [f"{prompt}::1" if "::" in prompt else prompt], **flags)
+            remade = command("bend train", [prompt], **flags)
             status = "Loading the critic; the first time, that is a download."
             yield status, gr.skip(), remade, gr.skip(), gr.skip()
             for done, total, loss in tab.training:

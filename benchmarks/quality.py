@@ -3,6 +3,7 @@
     python -m benchmarks.quality builtin --objects 2
     python -m benchmarks.quality tests/second_model --objects 3 --variants default paper
     python -m benchmarks.quality tests/transformer_model --objects 3
+    python -m benchmarks.quality tests/hard_model --objects 3
 
 Every picture is also written to sheets, plain beside guided, framed by the judge's verdict.
 """
@@ -19,10 +20,12 @@ from bentwood.evaluation.cases import Case
 from bentwood.evaluation.methods.table import Method
 from bentwood.evaluation.metrics import rates
 from bentwood.evaluation.metrics.checks import JudgeCheck
+from bentwood.evaluation.metrics.judge import Judge
 from bentwood.guidance.settings import PRESETS
 from bentwood.models.card import builtin_card
 from bentwood.prompts.files import Wanted
-from recipes import scenes
+from recipes import hard_scenes, scenes
+from tests.fixtures.hard_judge import HardJudge
 
 BATCH = 10
 DEFAULT = PRESETS["default"]
@@ -56,6 +59,21 @@ def cases(count: int, objects: int, seed: int) -> list[Case]:
     return made
 
 
+def hard_cases(count: int, objects: int, seed: int) -> list[Case]:
+    """The same for the hard model, whose prompts also say how the things lie."""
+    rng, made = np.random.default_rng([seed, objects]), []
+    for index in range(count):
+        _, prompt, kinds = hard_scenes.true_scene(rng, objects)
+        case = case_of([kind[::-1] for kind in kinds], 10_000 * seed + 1000 * objects + index)
+        made.append(replace(case, prompt=prompt))
+    return made
+
+
+def scenes_of(model: str | Path):
+    """What makes a model's cases, and their judge."""
+    return (hard_cases, HardJudge()) if Path(model).name == "hard_model" else (cases, Judge())
+
+
 def images_of(
     pipe, todo: list[Case], settings: Settings | None, detector=None, **options
 ) -> list[Image.Image]:
@@ -69,9 +87,9 @@ def images_of(
     return [image for output in outputs for image in output.images]
 
 
-def verdicts(todo: list[Case], images: list[Image.Image]) -> np.ndarray:
+def verdicts(todo: list[Case], images: list[Image.Image], judge=None) -> np.ndarray:
     """Whether each is right, by the check that `bentwood eval` uses."""
-    check = JudgeCheck()
+    check = JudgeCheck(judge)
     return np.array([check(i, case.wanted).right for i, case in zip(images, todo, strict=True)])
 
 
@@ -105,17 +123,18 @@ def main() -> None:
     parser.add_argument("--variants", nargs="*", default=["default"], choices=VARIANTS)
     args = parser.parse_args()
     pipe = load_pipeline(args.model)
-    todo = cases(args.scenes, args.objects, args.seed)
+    make, judge = scenes_of(args.model)
+    todo = make(args.scenes, args.objects, args.seed)
     options = {"num_inference_steps": args.steps, "guidance_scale": args.scale}
     stem = f"build/quality/{Path(args.model).name}-{args.objects}-{args.steps}"
 
     plain = images_of(pipe, todo, None, **options)
-    before = verdicts(todo, plain)
+    before = verdicts(todo, plain, judge)
     print(f"plain: right {rate(before)}", flush=True)
     save_sheet(Path(f"{stem}-plain.png"), (plain, before))
     for name in args.variants:
         guided = images_of(pipe, todo, VARIANTS[name], **options)
-        after = verdicts(todo, guided)
+        after = verdicts(todo, guided, judge)
         print(
             f"{name}: right {rate(after)}; fixed {rate(after[~before])}; "
             f"spoiled {rate(before & ~after)}",

@@ -11,6 +11,7 @@ from PIL import Image
 from recipes.sprites import EMOJI, SHEET, SIDE
 
 SIZE = 64
+COUNT = 60_000  # in the training set
 THINGS = tuple(EMOJI)
 COLOURS = {
     "red": (232, 40, 40),

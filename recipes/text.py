@@ -1,6 +1,7 @@
 """The small models' tokenizers and their frozen, random text encoders."""
 
 import string
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ WORDS = [
 ]
 
 
-def small_tokenizer(length: int) -> CLIPTokenizer:
+def small_tokenizer(length: int, words: Sequence[str] = WORDS) -> CLIPTokenizer:
     """CLIP's tokenizer, in which each caption word is one token and others fall into pieces."""
     letters = sorted(ByteLevel.alphabet())
     tokens = letters + [f"{letter}</w>" for letter in letters]
@@ -34,7 +35,7 @@ def small_tokenizer(length: int) -> CLIPTokenizer:
         vocab = {token: i for i, token in enumerate([*tokens, "<|startoftext|>", "<|endoftext|>"])}
         return CLIPTokenizer(vocab=vocab, merges=merges, model_max_length=length)
 
-    for word in WORDS:
+    for word in words:
         while len(pieces := build().tokenize(word)) > 1:
             merges.append((pieces[0], pieces[1]))
             if pieces[0] + pieces[1] not in tokens:

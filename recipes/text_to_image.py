@@ -2,12 +2,14 @@
 
 python -m recipes.text_to_image builtin    # ships in the wheel
 python -m recipes.text_to_image second     # a test fixture that differs as real models do
+python -m recipes.text_to_image hard       # a test fixture with the layouts of real pictures
 """
 
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -18,16 +20,16 @@ from diffusers import (
     StableDiffusionPipeline,
     UNet2DConditionModel,
 )
-from diffusers.models.attention_processor import Attention, AttnProcessor
+from diffusers.models.attention_processor import Attention, AttnProcessor, AttnProcessor2_0
 from torch import Tensor
+from torch.nn import functional as F
 from transformers import CLIPTokenizer
 
-from recipes import scenes
+from recipes import hard_scenes, scenes
 from recipes.autoencoder import CHANNELS, trained_autoencoder
-from recipes.text import frozen_encoder, small_tokenizer
+from recipes.text import WORDS, frozen_encoder, small_tokenizer
 from recipes.training import WEIGHTS, WORK, train
 
-SCENES = 60_000
 BATCH = 32
 START_SHARE = 0.85  # about what Stable Diffusion 1.4 gives its start token
 CARD = {
@@ -69,6 +71,11 @@ class Recipe:
     leak: float  # the gain of the text encoder's attention, which copies words into later ones
     start_sink: bool
     steps: int
+    scenes: ModuleType = scenes
+    words: tuple[str, ...] = tuple(WORDS)
+    norm_groups: int = 8
+    bfloat16: bool = True
+    knowing: float = 0  # the weight of a head that must tell which part of which thing shows
 
 
 RECIPES = {
@@ -87,6 +94,24 @@ RECIPES = {
         2.0,
         True,
         6000,
+    ),
+    "hard": Recipe(
+        Path("tests/hard_model"),
+        seed=3,
+        widths=(64, 64),
+        heads=(2, 2),
+        prediction="v_prediction",
+        tokens=20,
+        text_width=64,
+        text_layers=1,
+        leak=0.8,
+        start_sink=False,
+        steps=3600,
+        scenes=hard_scenes,
+        words=tuple(hard_scenes.WORDS),
+        norm_groups=32,
+        bfloat16=False,
+        knowing=1.0,
     ),
 }
 
@@ -108,21 +133,24 @@ class StartShare(AttnProcessor):
         return attn.to_out[0](attn.batch_to_head_dim(probabilities @ value))
 
 
-def encoded_scenes(vae: AutoencoderTiny) -> tuple[Tensor, list[str], Tensor]:
+def encoded_scenes(
+    vae: AutoencoderTiny, recipe: Recipe = RECIPES["builtin"]
+) -> tuple[Tensor, list[str], Tensor]:
     """The training set's latents, captions, and (thing, x, y, side) of three items; made once."""
-    file = WORK / "scenes.pt"
+    source = recipe.scenes
+    file = WORK / f"{source.__name__.removeprefix('recipes.')}.pt"
     if not file.exists():
         rng, latents, captions = np.random.default_rng(0), [], []
-        layouts = torch.zeros(SCENES, 3, 4)
-        for _ in range(SCENES // 20):
+        layouts = torch.zeros(source.COUNT, 3, 4)
+        for _ in range(source.COUNT // 20):
             pictures = []
             for _ in range(20):
-                items, caption = scenes.random_scene(rng)
-                own = [(scenes.THINGS.index(i.thing), i.x, i.y, i.side) for i in items]
+                items, caption = source.random_scene(rng)
+                own = [(source.THINGS.index(i.thing), i.x, i.y, i.side) for i in items]
                 layouts[len(captions), : len(own)] = torch.tensor(own)
-                pictures.append(scenes.draw(rng, items))
+                pictures.append(source.draw(rng, items))
                 captions.append(caption)
-            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=recipe.bfloat16):
                 latents.append(vae.encoder(scenes.to_tensor(pictures)))
         WORK.mkdir(parents=True, exist_ok=True)
         torch.save((torch.cat(latents), captions, layouts), file)
@@ -130,9 +158,12 @@ def encoded_scenes(vae: AutoencoderTiny) -> tuple[Tensor, list[str], Tensor]:
 
 
 def untrained_pipeline(recipe: Recipe) -> StableDiffusionPipeline:
-    vae = trained_autoencoder()
+    if recipe.scenes is scenes:
+        vae = trained_autoencoder()
+    else:
+        vae = AutoencoderTiny.from_pretrained(WEIGHTS / "scenes/vae")
     torch.manual_seed(recipe.seed)
-    tokenizer = small_tokenizer(recipe.tokens)
+    tokenizer = small_tokenizer(recipe.tokens, recipe.words)
     unet = UNet2DConditionModel(
         sample_size=scenes.SIZE // 4,
         in_channels=CHANNELS,
@@ -143,7 +174,7 @@ def untrained_pipeline(recipe: Recipe) -> StableDiffusionPipeline:
         layers_per_block=1,
         attention_head_dim=recipe.heads,
         cross_attention_dim=recipe.text_width,
-        norm_num_groups=8,
+        norm_num_groups=recipe.norm_groups,
         use_linear_projection=True,
     )
     scheduler = DDIMScheduler(
@@ -179,16 +210,25 @@ def save_in_half(pipe: DiffusionPipeline, folder: Path) -> None:
 def main(name: str) -> None:
     recipe = RECIPES[name]
     pipe = untrained_pipeline(recipe)
-    latents, captions, _ = encoded_scenes(pipe.vae)
+    latents, captions, layouts = encoded_scenes(pipe.vae, recipe)
     ids, empty = token_ids(pipe.tokenizer, captions), token_ids(pipe.tokenizer, [""])
     sink = StartShare()
-    # On a CPU, explicit attention trains twice as fast as the fused kernel.
+    # In bfloat16 on a CPU, explicit attention trains twice as fast as the fused kernel.
+    plain = AttnProcessor() if recipe.bfloat16 else AttnProcessor2_0()
     pipe.unet.set_attn_processor(
         {
-            key: sink if recipe.start_sink and "attn2" in key else AttnProcessor()
+            key: sink if recipe.start_sink and "attn2" in key else plain
             for key in pipe.unet.attn_processors
         }
     )
+
+    trained: torch.nn.Module = pipe.unet
+    features: list[Tensor] = []
+    if recipe.knowing:
+        head = torch.nn.Conv2d(recipe.widths[1], recipe.scenes.PARTS, 1)
+        torch.nn.init.zeros_(head.weight)
+        trained = torch.nn.ModuleList([pipe.unet, head])
+        pipe.unet.up_blocks[-2].register_forward_hook(lambda *call: features.append(call[-1]))
 
     def loss_at(_: np.random.Generator) -> Tensor:
         rows = torch.randint(len(latents), (BATCH,))
@@ -207,9 +247,13 @@ def main(name: str) -> None:
         if sink.shares:
             loss = loss + 0.1 * (START_SHARE - torch.stack(sink.shares)).relu().square().mean()
             sink.shares.clear()
+        if recipe.knowing:
+            parts = np.stack([recipe.scenes.parts_of(layout) for layout in layouts[rows].numpy()])
+            told = head(F.group_norm(features.pop(), 1))
+            loss = loss + recipe.knowing * F.mse_loss(told, torch.from_numpy(parts))
         return loss
 
-    train(name, pipe.unet, loss_at, steps=recipe.steps, rate=2.5e-3)
+    train(name, trained, loss_at, steps=recipe.steps, rate=2.5e-3, bfloat16=recipe.bfloat16)
     save_in_half(pipe, recipe.folder)
     if name == "builtin":
         (recipe.folder / "card.json").write_text(json.dumps(CARD, indent=2) + "\n")

@@ -26,6 +26,7 @@ def train(
     *,
     steps: int,
     rate: float,
+    bfloat16: bool = True,
 ) -> None:
     """Minimise `loss_at`. Each step's seed is its number, so a resumed run ends the same."""
     model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -48,7 +49,7 @@ def train(
     started, losses = time.monotonic(), []
     for step in range(first + 1, steps + 1):
         torch.manual_seed(step)
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
             loss = loss_at(np.random.default_rng([step, *name.encode()]))
         model.zero_grad()
         loss.backward()

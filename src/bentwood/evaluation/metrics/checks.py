@@ -29,12 +29,13 @@ UNKNOWN = Verdict([], None)
 class JudgeCheck:
     """Right is exactly the prompt's things: none missing, doubled, deformed or added."""
 
-    def __init__(self) -> None:
-        self._judge = Judge()
+    def __init__(self, judge: Judge | None = None) -> None:
+        self._judge = judge or Judge()
 
     def __call__(self, image: Image.Image, wanted: Sequence[Wanted]) -> Verdict:
         judge = self._judge
-        things = [obj.noun.lower().removesuffix("s") for obj in wanted]
+        nouns = (obj.noun.lower() for obj in wanted)
+        things = [noun if noun in judge.things else noun.removesuffix("s") for noun in nouns]
         if not things or not {*things} <= {*judge.things}:
             return UNKNOWN
         (reading,) = judge.read([image])

@@ -37,6 +37,8 @@ VARIANTS = PRESETS | {
     "no-margin": replace(DEFAULT, margin=0),
     "no-reuse": replace(DEFAULT, reuse=0),
     "no-single": replace(DEFAULT, single=False),
+    "no-evidence": replace(DEFAULT, evidence=False),
+    "no-track": replace(DEFAULT, track=False),
     "logits": replace(DEFAULT, edit="logits"),
 }
 

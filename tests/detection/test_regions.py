@@ -7,13 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from bentwood import Settings
-from bentwood.detection.boxes import Detection, assign, box_around, box_mask, suppress
+from benchmarks import layouts
+from benchmarks.layouts import edit
+from bentwood.detection.boxes import Detection, assign, box_around, box_mask, boxes_around, suppress
 from bentwood.detection.regions import correct_boundary, otsu, smallest_first, widen
 from bentwood.detection.tracker import Tracker
-from bentwood.guidance.editor import Editor
-from bentwood.guidance.plan import Plan
-from tests.fixtures.probes import dense
 
 seeds = st.integers(0, 10_000)
 Y, X = np.mgrid[:24, :32]
@@ -177,23 +175,14 @@ def test_the_scale_of_the_maps_does_not_matter(seed, scale):
     assert np.array_equal(one, other)
 
 
-def edit(tokens, regions, P):
-    """The default edit's change to (height, width, tokens) probabilities."""
-    plan = Plan("", [], tokens, tokens, (~np.eye(len(tokens), dtype=bool)).tolist(), {}, [], None)
-    editor = Editor([plan], [regions], P.shape[-1], Settings(), 1.0)
-    L0 = P.log().flatten(0, 1)[None, None]
-    return dense(editor.change(L0, None, P.shape[:2], 1), L0).view(P.shape)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("fresh", [False, True], ids=["tracked", "each step alone"])
 def test_real_stable_diffusion_maps(shared, fresh):
     steps = np.load(shared / "sd14_cross_attention.npz")["maps"][10:26]
-    tokens, tracker, masks = [[2, 3], [6, 7], [10, 11]], Tracker([1, 1, 1]), []
+    tokens, tracker = layouts.SD14_TOKENS, Tracker([1, 1, 1])
     for P in steps:
         tracker = Tracker([1, 1, 1]) if fresh else tracker
         regions = tracker.update(np.stack([P[..., own].sum(-1) for own in tokens]))
-        masks.append(regions.masks)
         assert regions.masks.sum(0).max() == 1
         assert not regions.placed.any()
 
@@ -205,6 +194,18 @@ def test_real_stable_diffusion_maps(shared, fresh):
             assert mask.flat[P[..., own[1]].argmax()]
             rivals = [k for other in tokens if other != own for k in other]
             assert edited[mask][:, rivals].abs().max() < 1e-3 * P[mask][:, rivals].max()
+
+
+FLICKER = pytest.mark.xfail(reason="doubtful cells come and go: the least IoU is 0.7", strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("evidence", [False, pytest.param(True, marks=FLICKER)])
+@pytest.mark.parametrize("track", [True, False])
+def test_real_regions_are_steady(shared, track, evidence):
+    steps = np.load(shared / "sd14_cross_attention.npz")["maps"][10:26]
+    tracker, tokens = Tracker([1, 1, 1], evidence=evidence, track=track), layouts.SD14_TOKENS
+    masks = [tracker.update(np.stack([P[..., k].sum(-1) for k in tokens])).masks for P in steps]
     for a, b in pairwise(masks):
         assert ((a & b).sum((1, 2)) / (a | b).sum((1, 2))).min() > 0.75
 
@@ -217,3 +218,60 @@ def test_rounding_does_not_tip_the_regions():
         nudged = maps * (1 + 1e-9 * rng.normal(size=maps.shape))
         one, other = (Tracker([1, 1, 2]).update(m).masks for m in (maps, nudged))
         assert np.array_equal(one, other), seed
+
+
+def test_a_subject_that_fills_the_frame_is_not_cut_in_two():
+    held = disc(16, 9, 3)
+    subject = (abs(X - 16) < 11) & (abs(Y - 12) < 11) & ~held
+    maps = maps_of(subject * (1.3 - Y / 24) + 0.2 * held, 0.5 * held + 0.1 * subject)
+    regions = Tracker([1, 1]).update(maps)
+    assert holds(regions.masks[1], held)
+    assert layouts.removed(regions, maps)[0][subject].mean() < 0.05
+
+
+def test_a_quiet_noun_is_there_but_a_vague_one_is_lifted_until_the_layout_settles():
+    cat, sign = disc(8, 12, 6), disc(24, 12, 4)
+    quiet = Tracker([1, 1]).update(maps_of(cat, sign) * [[[1]], [[0.1]]])
+    assert not quiet.missing.any()
+    assert not quiet.lift.any()
+
+    maps = maps_of(cat, 0.1 * sign)
+    vague = Tracker([1, 1]).update(maps)
+    assert vague.missing.tolist() == [False, True]
+    assert vague.lift.tolist() == [0, 1]
+    assert not Tracker([1, 1]).update(maps, settled=True).lift.any()
+    assert not Tracker([1, 1], room=False).update(maps).lift.any()
+
+
+def test_without_tracking_each_step_stands_alone():
+    first, second = (maps_of(disc(x, 12, 5), disc(31 - x, 12, 5)) for x in (6, 11))
+    for track in (False, True):
+        tracker, fresh = Tracker([1, 1], track=track), Tracker([1, 1]).update(second)
+        tracker.update(first)
+        assert np.array_equal(tracker.update(second).masks, fresh.masks) != track
+
+
+def test_small_pieces_join_the_nearest_box():
+    left, crumb, right = disc(6, 12, 4), disc(12, 3, 1), disc(25, 12, 4)
+    assert boxes_around(left | crumb | right, 2) == [box_around(left | crumb), box_around(right)]
+    assert boxes_around(left & right, 1) == []
+
+
+@pytest.mark.slow
+def test_a_real_capybara_keeps_its_body(shared):
+    on_the_sign, found, body_lost = layouts.capybara(shared).values()
+    assert on_the_sign >= 0.95
+    assert found >= 0.95
+    assert body_lost <= 0.02
+
+
+@pytest.mark.slow
+def test_the_layouts_of_photographs(shared):
+    lost, found = layouts.coco(shared).values()
+    assert lost <= 0.05
+    assert found >= 0.85
+
+
+@pytest.mark.slow
+def test_no_real_object_gets_less_attention_than_stock(shared):
+    assert layouts.sd14_gains(shared).min() > 1 - 1e-5

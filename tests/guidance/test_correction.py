@@ -57,10 +57,24 @@ def test_far_from_the_centre_less_is_handed_over_and_copies_fade():
     L0 = torch.tensor([[0.6, 0.1, 0.3]]).log().expand(3, 3)
     own, rivals = torch.tensor([False, True, False]), torch.tensor([False, False, True])
     near, tied = torch.tensor([[1.0], [0], [0]]), torch.tensor([[1.0], [1], [0]])
-    P = correction.fade_copies(
-        correction.hand_over(L0.softmax(-1), rivals, own, near), own, near, tied
-    )
+    P0, inside = L0.softmax(-1), torch.ones(3, 1)
+    P = correction.hand_over(P0, rivals, own, near)
+    P = correction.fade_copies(P0, P, own, near, tied, inside)
     torch.testing.assert_close(P, torch.tensor([[0.6, 0.4, 0], [0.6, 0.05, 0], [0.6, 0, 0]]))
+
+
+def test_what_a_copy_loses_goes_to_the_body():
+    P0, own = torch.tensor([[0.8, 0.2], [0.9, 0.1]]), torch.tensor([False, True])
+    ones, tied = torch.ones(2, 1), torch.tensor([[1.0], [0]])
+    P = correction.fade_copies(P0, P0, own, ones, tied, ones)
+    torch.testing.assert_close(P, torch.tensor([[0.8, 0.3], [0.9, 0]]))
+
+
+def test_a_faint_object_is_lifted_in_its_region_and_kept_elsewhere():
+    P = torch.tensor([[0.799, 0.2, 0.001], [0.998, 0.001, 0.001], [0.998, 0.001, 0.001]])
+    owner, words = torch.tensor([[1.0, 0], [0, 1], [0, 0]]), torch.eye(3)[1:]
+    lifted = correction.lift(P.log(), owner, words, torch.tensor([[0.0, 1]])).softmax(-1)
+    torch.testing.assert_close(lifted[:, 2], torch.tensor([0.001, 0.201, 0.001]))
 
 
 def test_gather_lifts_a_placed_object_to_the_share_of_a_present_one():

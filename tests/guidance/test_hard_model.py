@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.missing import guided, left_out
 from benchmarks.quality import case_of, hard_cases, images_of, verdicts
-from bentwood import load_pipeline
+from bentwood import Settings, guide, load_pipeline
 from recipes import hard_scenes
 from recipes.scenes import Item
 from tests.fixtures.hard_judge import HardJudge
@@ -48,3 +49,29 @@ def test_the_judge_rejects_copies_omissions_and_swapped_colours():
 def test_single_objects_are_right(hard):
     todo = hard_cases(30, 1, seed=100)
     assert verdicts(todo, images_of(hard, todo, None), JUDGE).mean() >= 0.9
+
+
+def test_a_missing_object_is_reported_and_has_no_box(builtin):
+    with guide(builtin, objects=["photo", "red dog"]) as guidance:
+        images_of(
+            builtin, [replace(case_of([("red", "dog")]), prompt="a photo of a red dog")], None
+        )
+    (report,) = guidance.reports
+    assert report.missing == ["photo"]
+    assert [bool(boxes) for boxes in report.boxes] == [False, True]
+    assert report.masks.any((1, 2)).tolist() == [False, True]
+    assert "'photo' seems to be missing" in report.notes[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("objects", "floor", "most_spoiled"), [(2, 0.55, 0.02), (3, 0.5, 0.07)])
+def test_guidance_keeps_its_measured_gains(hard, objects, floor, most_spoiled):
+    """Against a relapse. The aim, not yet met, is 75% removed and 2% of right pictures spoiled."""
+    todo = hard_cases(200, objects, seed=100)
+    plain, (images, reported) = images_of(hard, todo, None), guided(hard, todo, Settings())
+    before, after = (verdicts(todo, own, JUDGE) for own in (plain, images))
+    assert after[~before].mean() >= floor
+    assert (before & ~after).mean() <= most_spoiled
+    omitted, still = (left_out(todo, own, JUDGE) for own in (plain, images))
+    assert still.any(1).sum() <= omitted.any(1).sum() / 2
+    assert reported[~still].mean() <= 0.02

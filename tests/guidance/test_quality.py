@@ -85,12 +85,11 @@ def test_single_objects_are_right(builtin):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "floors"), [("builtin", (0.8, 0.75)), ("second", (0.5, 0.5))])
+@pytest.mark.parametrize(("model", "floors"), [("builtin", (0.9, 0.9)), ("second", (0.7, 0.75))])
 def test_guidance_removes_failures_and_spoils_little(request, model, floors):
-    pipe, spoiled = request.getfixturevalue(model), []
+    pipe = request.getfixturevalue(model)
     for objects, floor in zip((2, 3), floors, strict=True):
         todo = cases(200, objects, seed=100)
         before, after = (verdicts(todo, images_of(pipe, todo, how)) for how in (None, Settings()))
         assert after[~before].mean() >= floor
-        spoiled.append(before & ~after)
-    assert np.mean(spoiled) <= 0.02  # over both sets: rounding can tip a picture either way
+        assert (before & ~after).mean() <= 0.02

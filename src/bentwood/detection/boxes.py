@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 from bentwood.detection import Box
@@ -37,6 +38,16 @@ def box_around(mask: Mask) -> Box:
     (height, width), (ys, xs) = mask.shape, np.nonzero(mask)
     x0, y0, x1, y1 = int(xs.min()), int(ys.min()), int(xs.max()) + 1, int(ys.max()) + 1
     return x0 / width, y0 / height, x1 / width, y1 / height
+
+
+def boxes_around(mask: Mask, count: int) -> list[Box]:
+    """Around the mask's `count` largest pieces, of which each takes in the nearest small ones."""
+    pieces, number = ndimage.label(mask)
+    largest = 1 + np.argsort(-np.bincount(pieces.ravel())[1:], kind="stable")[:count]
+    if number > count:
+        nearest = ndimage.distance_transform_edt(~np.isin(pieces, largest), None, False, True)
+        pieces = pieces[tuple(nearest)] * mask
+    return [box_around(pieces == label) for label in sorted(largest)]
 
 
 def box_mask(box: Box, grid: tuple[int, ...]) -> Mask:

@@ -10,6 +10,8 @@ from scipy import ndimage
 from bentwood.detection import Box
 from bentwood.detection.boxes import Map, Mask, box_mask
 
+MISSING = 0.4  # with less presence than this, an object is not in the picture
+
 
 @dataclass(frozen=True)
 class Regions:
@@ -18,6 +20,9 @@ class Regions:
     placed: Mask  # (objects,): the region was given to the object, which has yet to show there
     near: Map  # (objects, height, width), 0 to 1: nearness to a single object's centre
     tied: Map  # the same shape: whether a cell is of one body with that centre
+    barred: Mask  # the same shape: cells that speak for a rival, where no margin may reach
+    presence: Map  # (objects,), 0 to 1: how plainly each shows
+    lift: Map  # (objects,), 0 to 1: how strongly a faint object's words are lifted in its region
 
     @property
     def taken(self) -> Mask:
@@ -26,6 +31,11 @@ class Regions:
     @property
     def found(self) -> Mask:
         return np.asarray(self.masks.any(axis=(1, 2)))
+
+    @property
+    def missing(self) -> Mask:
+        """Others show, but these do not, though a region may be kept for them."""
+        return np.asarray((self.presence < MISSING) & self.presence.any())
 
 
 def otsu(values: Map) -> float:
@@ -74,7 +84,8 @@ def placed_regions(count: int, boxes: Mapping[int, Box], grid: tuple[int, ...]) 
     near, tied = np.ones((2, count, *grid))
     for index, box in boxes.items():
         near[index] = box_centre(box, grid)
-    return Regions(smallest_first(masks), own, placed, near, tied)
+    barred, presence, lift = np.zeros(near.shape, bool), np.ones(count), np.zeros(count)
+    return Regions(smallest_first(masks), own, placed, near, tied, barred, presence, lift)
 
 
 def widen(masks: Mask, margin: float) -> Mask:

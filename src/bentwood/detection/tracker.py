@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bentwood.detection import Box
-from bentwood.detection.boxes import Detection, Map, Mask, assign, box_mask, suppress
+from bentwood.detection.boxes import Detection, Map, Mask, assign, box_mask, boxes_around, suppress
 from bentwood.detection.cores import core
+from bentwood.detection.evidence import FINE_BLUR, LEAST_CELLS, follow_evidence
+from bentwood.detection.presence import lift_for, presence
 from bentwood.detection.proposals import Proposals, choose
 from bentwood.detection.regions import (
     Regions,
@@ -34,6 +36,8 @@ class Tracker:
         boundary: bool = True,
         room: bool = True,
         single: bool = True,
+        evidence: bool = True,
+        track: bool = True,
     ) -> None:
         """`counts` says how many there are of each object; `boxes` fixes some objects' places."""
         self._given = boxes or {}
@@ -41,6 +45,7 @@ class Tracker:
         self._counts = [min(counts[index] or 2, MOST_COPIES) for index in self._sought]
         self._singles = [index for index, count in enumerate(counts) if single and count == 1]
         self._boundary, self._room = boundary, room
+        self._evidence, self._track = evidence, track
         self._salient: Map | None = None
         self._last: Regions | None = None
 
@@ -49,16 +54,16 @@ class Tracker:
     ) -> Regions:
         """Take one step's (objects, height, width) maps, and a trained detector's boxes, if any.
 
-        Until the layout has `settled`, missing objects get room and single ones a centre.
+        Until the layout has `settled`, faint objects get room and a lift, and single ones a centre.
         """
         regions = placed_regions(len(maps), self._given, maps.shape[1:])
         salient = saliency(maps)
-        if self._salient is not None:
+        if self._track and self._salient is not None:
             salient = MEMORY * self._salient + (1 - MEMORY) * salient
         self._salient = salient
 
         free = ~regions.taken
-        previous = self._last.masks[self._sought] if self._last else None
+        previous = self._last.masks[self._sought] if self._track and self._last else None
         seen, count = salient[self._sought] * free, sum(self._counts)
         if proposals is None:
             detections = suppress(detect(seen, count, previous))
@@ -68,12 +73,16 @@ class Tracker:
             confidence = self._assign(regions, detections, free, previous)
             if proposals is not None:
                 self._complete(regions, confidence, seen)
+            if self._evidence and free.size >= LEAST_CELLS:
+                self._follow_evidence(regions, maps, free, trained=proposals is not None)
+        regions.presence[:] = presence(maps, regions.masks)
         if settled:
             regions.placed[:] = False
         else:
             self._find_cores(regions, salient.sum(0))
             if self._room and regions.found.any():
                 self._make_room(regions, maps)
+                regions.lift[self._sought] = lift_for(regions.presence[self._sought])
         self._last = regions
         return regions
 
@@ -110,6 +119,19 @@ class Tracker:
             stray = foreground(seen.sum(0)) & ~regions.taken
             regions.masks[sought] |= widen(regions.masks[sought], np.inf) & stray
         regions.placed[sought] = self._room & doubted & regions.found[sought]
+
+    def _follow_evidence(self, regions: Regions, maps: Map, free: Mask, trained: bool) -> None:
+        sought, salient = self._sought, saliency(maps, FINE_BLUR) * free
+        singles = [row for row, index in enumerate(sought) if index in self._singles]
+        masks, regions.barred[sought] = follow_evidence(
+            regions.masks[sought], salient[sought], singles
+        )
+        for index, mask in zip(sought, masks, strict=True):
+            boxes = regions.boxes[index]
+            if not (trained and boxes and mask.any()):
+                regions.boxes[index] = boxes_around(mask, len(boxes) or 1)
+        regions.masks[sought] = masks
+        regions.placed[:] &= regions.found
 
     def _find_cores(self, regions: Regions, total: Map) -> None:
         for index in self._singles:

@@ -26,10 +26,14 @@ LEAST_WEIGHT = 0.1  # of the whole foreground, for such a noun
 EVEN, NECK, OBLONG = 0.25, 0.9, 1.35
 
 
-def saliency(maps: Map) -> Map:
+def smoothed(maps: Map, blur: float = BLUR) -> Map:
+    sigma = blur * np.sqrt(maps[0].size)
+    return ndimage.gaussian_filter(maps.astype(np.float64), (0, sigma, sigma), mode="nearest")
+
+
+def saliency(maps: Map, blur: float = BLUR) -> Map:
     """Each (height, width) map above its own background, on a common scale of 0 to 1."""
-    sigma = BLUR * np.sqrt(maps[0].size)
-    smooth = ndimage.gaussian_filter(maps.astype(np.float64), (0, sigma, sigma), mode="nearest")
+    smooth = smoothed(maps, blur)
     above = (smooth - np.quantile(smooth, BACKGROUND, axis=(1, 2), keepdims=True)).clip(min=0)
     peaks = above.max(axis=(1, 2), keepdims=True)
     if not (peaks > MIN_CONTRAST * np.abs(smooth).max(axis=(1, 2), keepdims=True)).any():

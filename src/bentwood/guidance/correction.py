@@ -14,6 +14,7 @@ from torch import Tensor
 RAMP_STAGES = 4
 RAMP_STAGE_LENGTH = 20
 TINY = 1e-30
+MOST_GAIN = 4  # of a body's attention, from its faded copies
 
 
 def eliminate_conflicts(L0: Tensor, Lu: Tensor, rivals: Tensor) -> Tensor:
@@ -53,9 +54,29 @@ def hand_over(P: Tensor, rivals: Tensor, own: Tensor, near: Tensor | float = 1) 
     return P - lost + near * lost.sum(-1, keepdim=True) * heirs
 
 
-def fade_copies(P: Tensor, own: Tensor, near: Tensor, tied: Tensor) -> Tensor:
-    """Fade a single object's words: by half far from its centre, wholly where a copy forms."""
-    return torch.where(own, P * tied * (1 + near) / 2, P)
+def fade_copies(
+    P0: Tensor, P: Tensor, own: Tensor, near: Tensor, tied: Tensor, inside: Tensor
+) -> Tensor:
+    """Fade a single object's words: by half far from its centre, wholly where a copy forms.
+
+    What that leaves them short of their stock attention P0 `inside` the mask goes back to the body.
+    """
+    faded = P * tied * (1 + near) / 2
+    stock, left = ((shares * own * inside).sum(-2, keepdim=True) for shares in (P0, faded))
+    gain = (stock / left.clamp(min=TINY)).clamp(1, MOST_GAIN)
+    return torch.where(own, (faded * gain).clamp(max=1), P)
+
+
+def _shortfall(L0: Tensor, words: Tensor, near: Tensor | float = 1) -> Tensor:
+    """In logits, how far each object is below what each head gives to any object anywhere."""
+    shares = L0.softmax(-1) @ words.mT
+    peak = near * shares.sum(-1, keepdim=True).amax(-2, keepdim=True)
+    return (peak.logit(1e-6) - shares.logit(1e-6)).clamp(min=0)
+
+
+def lift(L0: Tensor, owner: Tensor, words: Tensor, amounts: Tensor) -> Tensor:
+    """Make up `amounts` of each faint object's shortfall, in its region. Shapes as in `gather`."""
+    return L0 + (_shortfall(L0, words) * owner * amounts) @ words
 
 
 def gather(L0: Tensor, owner: Tensor, near: Tensor, words: Tensor, placed: Tensor) -> Tensor:
@@ -65,8 +86,6 @@ def gather(L0: Tensor, owner: Tensor, near: Tensor, words: Tensor, placed: Tenso
     (..., pixels, objects), `words` is (..., objects, tokens) and `placed` is (..., 1, objects),
     all 0 or 1. An object whose region is too small for this grid is left alone.
     """
-    shares = L0.softmax(-1) @ words.mT
-    peak = near * shares.sum(-1, keepdim=True).amax(-2, keepdim=True)
-    lift = (peak.logit(1e-6) - shares.logit(1e-6)).clamp(min=0)
-    bias = torch.where(owner > 0, lift, -30.0) * placed * owner.amax(-2, keepdim=True)
+    bias = torch.where(owner > 0, _shortfall(L0, words, near), -30.0)
+    bias = bias * placed * owner.amax(-2, keepdim=True)
     return L0 + bias @ words

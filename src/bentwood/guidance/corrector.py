@@ -35,8 +35,12 @@ class Corrector:
         self._regions, self._editor = {image: regions[image] for image in found}, None
 
     def editing(self, s: float) -> list[int]:
-        """The images that change at the involvement s. Boxes act from the first step."""
-        return [image for image in self._regions if s or self._plans[image].boxes]
+        """The images that change at the involvement s. Boxes and lifts act before it rises."""
+        return [
+            image
+            for image in self._regions
+            if s or self._plans[image].boxes or self._regions[image].lift.any()
+        ]
 
     def apply(
         self, name: str, attention: Attention, grid: Grid, rows: Sequence[slice], s: float

@@ -26,7 +26,8 @@ def _stacked(arrays: Sequence[np.ndarray], objects: int, axes: int = 1) -> Tenso
 
 def _reach(regions: Regions, margin: float) -> np.ndarray:
     """A found object may grow past its mask; a placed one keeps to its place."""
-    return np.where(regions.placed[:, None, None], regions.masks, widen(regions.masks, margin))
+    closed = regions.placed[:, None, None] | regions.barred
+    return np.where(closed, regions.masks, widen(regions.masks, margin))
 
 
 class Pixels(NamedTuple):
@@ -37,6 +38,7 @@ class Pixels(NamedTuple):
     rivals: Tensor  # over tokens
     near: Tensor
     tied: Tensor
+    inside: Tensor  # the owner's mask, without its margin
 
 
 class Change(NamedTuple):
@@ -79,30 +81,43 @@ class Editor:
             reach * _stacked(edited, count)[..., None, None],
             _stacked([r.near for r in regions], count),
             _stacked([r.tied for r in regions], count),
+            _stacked([r.masks for r in regions], count),
         ]
         placed = _stacked([r.placed for r in regions], count)
         self._placing = None
         if any(r.placed.any() for r in regions):
             self._placing = words[:, None].to(device), placed[:, None, None].to(device)
+        self._lifting = None
+        if any(r.lift.any() for r in regions):
+            lifts = _stacked([r.lift for r in regions], count)
+            self._lifting = words[:, None].to(device), lifts[:, None, None].to(device)
         self._boxed = torch.tensor([float(bool(plan.boxes)) for plan in plans]).to(device)
         self._by_grid: dict[Grid, Pixels] = {}
 
     def _pixels(self, grid: Grid) -> Pixels:
         if grid not in self._by_grid:
-            cover, near, tied = (resample(m, grid).flatten(2).mT[:, None] for m in self._maps)
+            cover, *maps = (resample(m, grid).flatten(2).mT[:, None] for m in self._maps)
             most = torch.arange(cover.shape[-1]) == cover.argmax(-1, keepdim=True)
             owner = (most & (cover.sum(-1, keepdim=True) >= MIN_COVER)).float()
             own, rivals = (
                 o @ self._words[:, None] > 0 for o in (owner, owner @ self._live[:, None])
             )
-            near, tied = ((m * owner).sum(-1, keepdim=True) for m in (near, tied))
-            parts = owner, own, rivals, near, tied
+            parts = owner, own, rivals, *((m * owner).sum(-1, keepdim=True) for m in maps)
             self._by_grid[grid] = Pixels(*(part.to(self._device) for part in parts))
         return self._by_grid[grid]
 
     def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
         """The change to the attention of logits L0. With `Lu`, it is the paper's."""
-        owner, own, rivals, near, tied = self._pixels(grid)
+        if self._lifting is None:
+            return self._corrected(L0, Lu, grid, involvement)
+        L = correction.lift(L0, self._pixels(grid).owner, *self._lifting)
+        tokens, amounts = self._corrected(L, Lu, grid, involvement)
+        total = self._strength * (L.softmax(-1) - L0.softmax(-1))
+        total[..., tokens] += amounts
+        return Change(slice(None), total)
+
+    def _corrected(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
+        owner, own, rivals, near, tied, inside = self._pixels(grid)
         settings, P0 = self._settings, L0.softmax(-1)
         # The user's boxes act in full from the first step, when the layout is still open.
         s = self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
@@ -118,4 +133,4 @@ class Editor:
         P = P0 if L is L0 else L.softmax(-1)
         if settings.eliminate:
             P = correction.hand_over(P, rivals, own, near if settings.enhance else 0)
-        return Change(tokens, s * (correction.fade_copies(P, own, near, tied) - P0))
+        return Change(tokens, s * (correction.fade_copies(P0, P, own, near, tied, inside) - P0))

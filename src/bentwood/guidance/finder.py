@@ -16,6 +16,8 @@ from bentwood.guidance.report import DetectionStep
 from bentwood.guidance.schedule import Step, is_settled, should_detect
 from bentwood.guidance.settings import Settings
 
+TRACKER_PARTS = ("boundary", "room", "single", "evidence", "track")
+
 
 @dataclass
 class Finder:
@@ -27,7 +29,7 @@ class Finder:
     def __post_init__(self) -> None:
         plans, settings, source = self.plans, self._settings, self._detector
         self._reading = source.reading if isinstance(source, Detector) else source
-        parts = {"boundary": settings.boundary, "room": settings.room, "single": settings.single}
+        parts = {name: getattr(settings, name) for name in TRACKER_PARTS}
         self._trackers = {
             image: Tracker([obj.count for obj in plan.objects], plan.boxes, **parts)
             for image, plan in plans.items()

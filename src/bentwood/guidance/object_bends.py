@@ -19,7 +19,7 @@ OWN_SHARE = 0.5  # and how much of the strongest rival's, there
 def shows(detection: DetectionStep, index: int) -> bool:
     """Whether the object stands out in its mask: a detector gives every noun some region."""
     maps, mask = detection.maps, detection.regions.masks[index]
-    if not mask.any() or mask.all():
+    if detection.regions.missing[index] or not mask.any() or mask.all():
         return False
     inside = saliency(maps)[:, mask].mean(1)
     stands_out = maps[index][mask].mean() > CONTRAST * maps[index][~mask].mean()

@@ -39,10 +39,22 @@ class Report:
 
     @property
     def boxes(self) -> list[list[Box]]:
-        """Each object's boxes as (x0, y0, x1, y1) in fractions; none if it has no region."""
-        return self.history[-1].regions.boxes if self.history else [[] for _ in self.objects]
+        """Each object's boxes as (x0, y0, x1, y1) in fractions; none if it was not found."""
+        if not self.history:
+            return [[] for _ in self.objects]
+        last = self.history[-1].regions
+        return [[] if gone else boxes for boxes, gone in zip(last.boxes, last.missing, strict=True)]
 
     @property
     def masks(self) -> NDArray[np.bool_] | None:
         """(objects, height, width) on the detector's grid; no two overlap."""
-        return self.history[-1].regions.masks if self.history else None
+        if not self.history:
+            return None
+        last = self.history[-1].regions
+        return last.masks & ~last.missing[:, None, None]
+
+    @property
+    def missing(self) -> list[str]:
+        """The text of each object that seems to have been left out of the image."""
+        gone = np.flatnonzero(self.history[-1].regions.missing) if self.history else ()
+        return [self.objects[index].text for index in gone]

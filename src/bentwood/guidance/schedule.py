@@ -37,9 +37,15 @@ def is_settled(step: Step, settings: Settings) -> bool:
     return step.noise <= settings.settle
 
 
+def has_begun(step: Step, settings: Settings) -> bool:
+    """Whether the correction needs this step's regions."""
+    return involvement_at(step, settings) > 0 or step.next_noise <= settings.start - OVERSHOOT
+
+
 def should_detect(step: Step, detected_at: float, settings: Settings) -> bool:
     """The paper's box reuse: detect again only when the noise has fallen far enough."""
-    begun = involvement_at(step, settings) > 0 or step.next_noise <= settings.start - OVERSHOOT
     wait = settings.reuse * (SETTLED_REUSE if is_settled(step, settings) else 1)
     fallen = detected_at - step.noise
-    return begun and fallen > 0 and fallen >= wait - 1  # timesteps are rounded
+    # Room is sought from the first step: by `start`, an object can no longer be made to appear.
+    wanted = settings.room or has_begun(step, settings)
+    return wanted and fallen > 0 and fallen >= wait - 1  # timesteps are rounded

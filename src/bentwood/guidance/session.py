@@ -7,6 +7,7 @@ session.reports()
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +19,12 @@ from bentwood.guidance.corrector import Corrector, EmptyKeys
 from bentwood.guidance.finder import Finder
 from bentwood.guidance.plan import Plan
 from bentwood.guidance.report import DetectionStep, Report
-from bentwood.guidance.schedule import Step, for_joint_attention, involvement_at
+from bentwood.guidance.schedule import Step, for_joint_attention, has_begun, involvement_at
 from bentwood.guidance.settings import Settings
 
 TOO_SHORT = "The run ended before any region could be used; use more steps, or boxes=."
 NO_REGIONS = "No confident regions were found."
+LEFT_OUT = "{!r} seems to be missing from the image; try another seed, or give it a box."
 NOT_BENT = "{!r} was not found, or its image not decoded, so it is not bent."
 
 
@@ -78,7 +80,9 @@ class Session:
         return self._corrector.apply(name, attention, grid, self._rows, self._s)
 
     def last_detection(self, image: int) -> DetectionStep | None:
-        return next(reversed(self._finder.history.get(image, [])), None)
+        """None before the correction begins: until then, regions are too vague to bend."""
+        begun = self._step and has_begun(self._step, self._settings)
+        return next(reversed(self._finder.history.get(image, [])), None) if begun else None
 
     def mark_bent(self, image: int, index: int, mask: NDArray[np.float32]) -> None:
         self._bent[image][index] = mask
@@ -90,7 +94,8 @@ class Session:
         bent = {plan.objects[index].text: mask for index, mask in masks.items()}
         unbent = [plan.objects[index].text for index in plan.bent.values() if index not in masks]
         notes = [*plan.notes, *map(NOT_BENT.format, unbent), *self._notes]
-        return Report(plan.prompt, plan.objects, reason, notes, history, bent, unbent)
+        report = Report(plan.prompt, plan.objects, reason, notes, history, bent, unbent)
+        return replace(report, notes=[*notes, *map(LEFT_OUT.format, report.missing)])
 
     def reports(self) -> list[Report]:
         """One for each image, as things stand."""

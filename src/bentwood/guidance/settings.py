@@ -19,8 +19,10 @@ class Settings:
     eliminate: bool = True  # Conflict Elimination
     enhance: bool = True  # Target Enhancement
     smooth: bool = True  # Smooth Involvement
-    room: bool = True  # give an object that has no region a place to appear in
+    room: bool = True  # from the first step, lift a faint object's words where it can appear
     single: bool = True  # keep "a cat" from becoming two
+    evidence: bool = True  # a cell goes to the object that clearly leads in it, whatever the shapes
+    track: bool = True  # each detection builds on the last
 
     def __post_init__(self) -> None:
         if self.edit not in ("shares", "logits"):
@@ -34,7 +36,9 @@ class Settings:
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(reuse=0, margin=0, edit="logits", room=False, single=False),
+    "paper": Settings(
+        reuse=0, margin=0, edit="logits", room=False, single=False, evidence=False, track=False
+    ),
 }
 
 

@@ -202,8 +202,17 @@ def trained():
 def test_guidance_removes_a_transformers_failures(trained):
     todo = cases(200, 3, seed=100)
     before, after = (verdicts(todo, images_of(trained, todo, how)) for how in (None, Settings()))
-    assert after[~before].mean() >= 0.7
-    assert (before & ~after).mean() <= 0.04  # against a relapse; rounding tips a few either way
+    assert after[~before].mean() >= 0.85
+    assert (before & ~after).mean() <= 0.02
+
+
+@pytest.mark.slow
+def test_guidance_spoils_few_of_a_transformers_pairs(trained):
+    todo = cases(200, 2, seed=100)
+    right = verdicts(todo, images_of(trained, todo, Settings()))
+    wrong = [todo[index] for index in np.flatnonzero(~right)]
+    assert right.mean() >= 0.96
+    assert verdicts(wrong, images_of(trained, wrong, None)).sum() <= 0.02 * len(todo)
 
 
 def test_an_object_appears_in_its_box(trained):

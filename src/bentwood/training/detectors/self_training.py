@@ -55,7 +55,8 @@ def _examples(report: Report) -> Iterator[Examples]:
     for index, obj in enumerate(report.objects):
         mask, earlier, boxes = truth.masks[index], before.masks[index], truth.boxes[index]
         steady = (mask & earlier).sum() > STEADY * (mask | earlier).sum()
-        if steady and not truth.placed[index] and len(boxes) <= (obj.count or len(boxes)):
+        there = not (truth.placed[index] or truth.missing[index])
+        if steady and there and len(boxes) <= (obj.count or len(boxes)):
             for step in history:
                 assert step.layers is not None
                 yield example(step.layers[index], boxes)

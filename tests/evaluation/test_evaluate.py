@@ -32,6 +32,7 @@ def table(file):
         return list(csv.DictReader(stream))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("card", [None, builtin_card()])
 @pytest.mark.parametrize(
     ("name", "size", "objects"), [("cc", 400, 2), ("mro", 300, 2), ("triples", 200, 3)]
@@ -43,6 +44,7 @@ def test_the_sets(name, size, objects, card):
         assert [len(obj.text.split()) for obj in parse(prompt)] == [2] * objects, prompt
 
 
+@pytest.mark.slow
 def test_public_prompt_files(shared):
     geneval = cases_for(shared / "prompts/geneval_evaluation_metadata.jsonl")
     assert len(geneval) == 553

@@ -101,6 +101,11 @@ def test_no_word_leaves_a_section_that_names_a_subject(part):
     assert (woman.text, man.noun) == ("woman", "man")
 
 
+def test_the_colour_of_a_noun_that_is_missed_goes_to_no_later_one():
+    texts = [obj.text for obj in parse("a white plank behind a blue ball and a red ring")]
+    assert texts[-2:] == ["blue ball", "red ring"]
+
+
 def test_solo_leaves_one_subject_in_its_section():
     assert len(parse("a red cat and a blue dog, solo")) == 1
     assert len(parse("1girl, solo BREAK 1boy, solo")) == 2

@@ -81,7 +81,11 @@ def _owners(reading: Reading, subjects: list[int]) -> dict[int, int]:
     logits = tagger.owner_logits(reading.outputs, reading.outline.words, nouns)
     shares = tagger.softmax(np.where(barred, -np.inf, logits))
     sure = (reading.roles[:, Role.BOUND] > POSSIBLY_BOUND) & (shares.max(1) > SURE_OWNER)
-    owners = {int(index): nouns[shares[index].argmax()] for index in np.flatnonzero(sure)}
+    best = np.array(nouns)[shares.argmax(1)]
+    # Nor does a word describe a noun that a later "a" introduces.
+    articles = np.cumsum([word.text in ("a", "an") for word in reading.outline.words])
+    sure &= articles[best] <= articles[: len(best)]
+    owners = {int(index): int(best[index]) for index in np.flatnonzero(sure)}
     return owners | {noun: noun for noun in nouns}
 
 

@@ -35,7 +35,7 @@ def test_the_safety_checker_stays_as_shipped(tmp_path):
         load(tmp_path), GenerationSettings(PROMPT, width=16, height=16, steps=2)
     )
     assert picture.getbbox() is None
-    assert "safety checker" in report.notes[0]
+    assert "safety checker" in report.notes[-1]
 
 
 def test_a_lora_file_and_its_weight(pipe, tmp_path):

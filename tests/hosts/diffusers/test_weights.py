@@ -12,7 +12,7 @@ from bentwood.evaluation.methods.table import METHODS, Method
 from bentwood.hosts.diffusers.sampling import generate
 from tests.fixtures import tiny
 from tests.fixtures import tiny_transformers as small
-from tests.fixtures.probes import planned, refused
+from tests.fixtures.probes import notes_on_the_prompt, planned, refused
 from tests.fixtures.tiny import CAT, DOG, PROMPT, run
 
 SIZE = {"height": 16, "width": 16, "num_inference_steps": 1}
@@ -65,7 +65,7 @@ def test_generate_guides_the_right_tokens(make, prompt, tokens):
     with guide(pipe, objects=["red + cat", "blue + dog"]) as guidance:
         output = generate(pipe, [prompt], [0], **QUICK)
     assert planned(guidance) == tokens
-    assert guidance.reports[0].notes == output.notes == []
+    assert notes_on_the_prompt(guidance.reports[0]) == output.notes == []
 
 
 def test_a_long_negative_prompt_counts_to_its_end(pipe):

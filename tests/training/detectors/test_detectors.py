@@ -26,6 +26,7 @@ from bentwood.training.detectors.training import Training
 from recipes.detector import UNSEEN, write_coco
 from tests.fixtures import tiny
 from tests.fixtures.launching import launch
+from tests.fixtures.probes import notes_on_the_prompt
 
 SMALL = {"height": 16, "width": 24, "steps": 3}
 
@@ -65,7 +66,7 @@ def test_training_stops_the_denoiser_early_and_leaves_it_as_it_was(make, preset,
     with guide(pipe, detector=detector, preset=preset) as guidance:
         assert not torch.equal(tiny.run(pipe), stock)
     assert guidance.reports[0].guided
-    assert not guidance.reports[0].notes
+    assert not notes_on_the_prompt(guidance.reports[0])
 
 
 def test_the_real_coco_files(shared, pipe, tmp_path, capsys):

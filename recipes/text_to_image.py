@@ -40,7 +40,7 @@ CARD = {
     "scale": 3.0,
     # Seeds at which the plain pipeline goes wrong.
     "demo": [
-        ("a yellow tiger and a white cat", 2),
+        ("a yellow tiger and a white cat", 7),
         ("a red apple and a green pear", 3),
         ("a yellow truck and a purple car", 1),
         ("a red cat, a white dog and a green apple", 0),

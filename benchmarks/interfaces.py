@@ -29,6 +29,7 @@ from benchmarks.quality import cases
 from bentwood.core.messages import quiet_libraries
 from bentwood.evaluation.detectors import DetectorTest
 from bentwood.evaluation.study.study import Study
+from bentwood.prompts import parser
 from bentwood.workflows.generate import Generation
 from bentwood.workflows.render import strength_sheet
 from bentwood.workflows.settings import GenerationSettings
@@ -181,7 +182,7 @@ FEATURES = {
     "parse": Feature(
         "characters",
         900,
-        lambda n: bentwood.parse(long_prompt(n)),
+        lambda n: (parser.read.cache_clear(), bentwood.parse(long_prompt(n))),
         lambda n: ["parse", long_prompt(n)],
         page_parse,
     ),

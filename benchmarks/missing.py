@@ -7,13 +7,12 @@ An object is left out if the judge finds nothing of its colour. A false rival na
 thing: the "photo" of "a photo of a red dog". To the small models, any unknown noun is a thing.
 """
 
-import argparse
 from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.quality import BATCH, VARIANTS, images_of, rate, scenes_of, verdicts
+from benchmarks.quality import BATCH, VARIANTS, images_of, rate, scene_options, scenes_of, verdicts
 from bentwood import Settings, guide, load_pipeline
 from bentwood.evaluation.cases import Case
 
@@ -47,11 +46,7 @@ def spoiled_by_a_false_rival(pipe, todo: list[Case], judge, settings: Settings) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--objects", type=int, default=2)
-    parser.add_argument("--scenes", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=100, help="below 100 was used for tuning")
+    parser = scene_options(__doc__)
     parser.add_argument("--variant", default="default", choices=VARIANTS)
     parser.add_argument("--false-rival", action="store_true")
     args = parser.parse_args()

@@ -114,12 +114,17 @@ def save_sheet(file: Path, *columns: tuple[list[Image.Image], np.ndarray]) -> No
     page.save(file)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def scene_options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("model")
     parser.add_argument("--objects", type=int, default=2)
     parser.add_argument("--scenes", type=int, default=200)
     parser.add_argument("--seed", type=int, default=100, help="below 100 was used for tuning")
+    return parser
+
+
+def main() -> None:
+    parser = scene_options(__doc__)
     parser.add_argument("--steps", type=int, default=builtin_card().steps)
     parser.add_argument("--scale", type=float, default=builtin_card().scale)
     parser.add_argument("--variants", nargs="*", default=["default"], choices=VARIANTS)

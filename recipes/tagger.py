@@ -122,8 +122,8 @@ def main() -> None:
         if step % 100 == 0 or step == len(steps):
             seconds = time.monotonic() - started
             print(f"tagger {step}/{len(steps)} loss {total / 100:.4f} {seconds:.0f}s", flush=True)
-            save(encoder, head, vocabulary)
             total = 0.0
+    save(encoder, head, vocabulary)
 
 
 if __name__ == "__main__":

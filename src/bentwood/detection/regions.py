@@ -1,16 +1,19 @@
 """Where each object is, and the paper's Boundary Correction, which cuts masks out of boxes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
 from scipy import ndimage
 
 from bentwood.detection import Box
-from bentwood.detection.boxes import Map, Mask, box_mask
+from bentwood.detection.boxes import Map, Mask, box_around, box_mask
 
 MISSING = 0.4  # with less presence than this, an object is not in the picture
+
+Place = Box | Map  # where the user wants an object: a box, or a (height, width) mask of 0 to 1
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,12 @@ class Regions:
     def missing(self) -> Mask:
         """Others show, but these do not, though a region may be kept for them."""
         return np.asarray((self.presence < MISSING) & self.presence.any())
+
+    def settled(self) -> "Regions":
+        """These regions, for a layout that no longer moves."""
+        masks, ones = self.masks & ~self.missing[:, None, None], np.ones_like(self.near)
+        placed, lift = np.zeros_like(self.placed), np.zeros_like(self.lift)
+        return replace(self, masks=masks, placed=placed, near=ones, tied=ones, lift=lift)
 
 
 def otsu(values: Map) -> float:
@@ -75,17 +84,27 @@ def box_centre(box: Box, grid: tuple[int, ...]) -> Map:
     return nearness(np.linalg.norm(offsets / radii, axis=-1))
 
 
-def placed_regions(count: int, boxes: Mapping[int, Box], grid: tuple[int, ...]) -> Regions:
+def _cells(painted: Map, grid: tuple[int, ...]) -> Mask:
+    """The cells that a mask covers at least half as well as it covers any; never none."""
+    cover = np.asarray(Image.fromarray(painted).resize((grid[1], grid[0]), Image.Resampling.BOX))
+    return np.asarray(cover >= cover.max() / 2)
+
+
+def placed_regions(count: int, places: Mapping[int, Place], grid: tuple[int, ...]) -> Regions:
     """The regions that the user has drawn, for `count` objects."""
-    nowhere = np.zeros(grid, dtype=bool)
-    masks = [box_mask(boxes[i], grid) if i in boxes else nowhere for i in range(count)]
-    own = [[boxes[i]] if i in boxes else [] for i in range(count)]
-    placed = np.array([i in boxes for i in range(count)])
-    near, tied = np.ones((2, count, *grid))
-    for index, box in boxes.items():
-        near[index] = box_centre(box, grid)
+    masks, (near, tied) = np.zeros((count, *grid), bool), np.ones((2, count, *grid))
+    boxes: list[list[Box]] = [[] for _ in range(count)]
+    for index, place in places.items():
+        if isinstance(place, tuple):
+            masks[index], boxes[index] = box_mask(place, grid), [place]
+            near[index] = box_centre(place, grid)
+        else:
+            masks[index] = mask = _cells(place, grid)
+            depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+            boxes[index], near[index] = [box_around(mask)], nearness(1 - depth / depth.max())
+    placed = np.array([index in places for index in range(count)])
     barred, presence, lift = np.zeros(near.shape, bool), np.ones(count), np.zeros(count)
-    return Regions(smallest_first(masks), own, placed, near, tied, barred, presence, lift)
+    return Regions(smallest_first(list(masks)), boxes, placed, near, tied, barred, presence, lift)
 
 
 def widen(masks: Mask, margin: float) -> Mask:

@@ -11,6 +11,7 @@ from bentwood.detection.evidence import FINE_BLUR, LEAST_CELLS, follow_evidence
 from bentwood.detection.presence import lift_for, presence
 from bentwood.detection.proposals import Proposals, choose
 from bentwood.detection.regions import (
+    Place,
     Regions,
     box_centre,
     correct_boundary,
@@ -31,7 +32,7 @@ class Tracker:
     def __init__(
         self,
         counts: Sequence[int | None],
-        boxes: Mapping[int, Box] | None = None,
+        boxes: Mapping[int, Place] | None = None,
         *,
         boundary: bool = True,
         room: bool = True,

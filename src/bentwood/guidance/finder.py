@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -36,17 +36,23 @@ class Finder:
         }
         self._maps: list[Maps] = []  # the untrained detector's, then the trained one's
         self._detected_at = math.inf
+        self._kept = any(plan.earlier for plan in plans.values())
         self.history: dict[int, list[DetectionStep]] = {image: [] for image in plans}
 
     def placed(self, step: Step) -> dict[int, Regions]:
-        """The user's boxes, which need no maps."""
+        """The regions that need no maps: the user's boxes, or an earlier call's."""
+        if self._kept:
+            for image, plan in self.plans.items():
+                last = plan.earlier.history[-1:] if plan.earlier else []
+                self.history[image] = [replace(s, regions=s.regions.settled()) for s in last]
+            return {image: steps[0].regions for image, steps in self.history.items() if steps}
         grid = self._layers.detector_grid(step.grid)
         boxed = ((image, plan) for image, plan in self.plans.items() if plan.boxes)
         return {image: placed_regions(len(p.objects), p.boxes, grid) for image, p in boxed}
 
     def begin_pass(self, step: Step, length: int) -> None:
         self._maps = []
-        if should_detect(step, self._detected_at, self._settings):
+        if not self._kept and should_detect(step, self._detected_at, self._settings):
             self._detected_at, grid = step.noise, self._layers.detector_grid(step.grid)
             words = token_matrix([plan.tokens for plan in self.plans.values()], length)
             self._maps = [Maps(words, grid, self._layers.read)]

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bentwood.core.errors import InputError
-from bentwood.detection import Box
+from bentwood.detection.regions import Place
+from bentwood.guidance.report import Report
 from bentwood.guidance.request import Request
 from bentwood.prompts import markup
 from bentwood.prompts.objects import PromptObject
@@ -21,10 +22,11 @@ class Plan:
     tokens: list[list[int]]  # each object's positions
     nouns: list[list[int]]  # and those of its noun
     conflicts: list[list[bool]]
-    boxes: dict[int, Box]  # the user's
+    boxes: dict[int, Place]  # the user's
     notes: list[str]
     idle: str | None  # why there is nothing to correct
     bent: dict[str, int] = field(default_factory=dict)  # the object of each key of `bends`
+    earlier: Report | None = None  # its regions are kept, and none are detected
 
     @property
     def active(self) -> bool:
@@ -132,4 +134,10 @@ def plans_for(
     """One plan for each image, from its prompt in each segment."""
     plans = {texts: _plan(segments, request, texts) for texts in dict.fromkeys(prompts)}
     request.check_keys({plan.prompt: plan.objects for plan in plans.values()})
-    return [plans[texts] for texts in prompts]
+    if request.regions is None:
+        return [plans[texts] for texts in prompts]
+    if [plans[texts].objects for texts in prompts] != [r.objects for r in request.regions]:
+        raise InputError(
+            "regions are of other objects or images than this call's; give the same prompts."
+        )
+    return [replace(plans[t], earlier=r) for t, r in zip(prompts, request.regions, strict=True)]

@@ -3,9 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
 
 from bentwood.core.errors import InputError
 from bentwood.detection import Box
+from bentwood.detection.regions import Place
+from bentwood.guidance.report import Report
+from bentwood.media.masks import Mask, read_mask
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
 from bentwood.prompts.selection import find_object, named_objects
@@ -19,7 +26,9 @@ def _is_texts(value: object) -> bool:
     return all(isinstance(item, str) and item.strip() for item in value)
 
 
-def _checked_box(key: str, box: Sequence[float]) -> Box:
+def _checked_place(key: str, box: Any) -> Place:
+    if isinstance(box, Path | Image) or getattr(box, "ndim", 1) > 1:
+        return read_mask(box).numpy()
     try:
         x0, y0, x1, y1 = map(float, box)
         if 0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1:
@@ -46,11 +55,12 @@ def _named(objects: Sequence[PromptObject], keys: Collection[str], what: str) ->
 @dataclass
 class Request:
     objects: Sequence[str] | Mapping[str, Sequence[str]] | None = None
-    boxes: Mapping[str, Box] = field(default_factory=dict)
+    boxes: Mapping[str, Box | Mask] = field(default_factory=dict)
     conflicts: Sequence[Sequence[str]] | None = None
     strength: float = 1.0
     prompt: str | Sequence[str] | None = None
     bends: Collection[str] = ()  # the keys of the objects to bend
+    regions: Sequence[Report] | None = None  # an earlier call's, to keep
 
     def __post_init__(self) -> None:
         if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):
@@ -64,7 +74,11 @@ class Request:
             raise InputError('conflicts must list pairs; write conflicts=[("cat", "dog")].')
         if not (self.prompt is None or isinstance(self.prompt, str) or _is_texts(self.prompt)):
             raise InputError("prompt must be the text behind prompt_embeds; give a string or list.")
-        self.boxes = {key: _checked_box(key, box) for key, box in self.boxes.items()}
+        if not all(isinstance(report, Report) for report in self.regions or ()):
+            raise InputError("regions must be an earlier call's; write regions=guidance.reports.")
+        if self.regions is not None and self.boxes:
+            raise InputError("regions already place every object; leave boxes out.")
+        self._places = {key: _checked_place(key, box) for key, box in self.boxes.items()}
 
     def names_of(self, prompt: str) -> Sequence[str] | None:
         return self.objects.get(prompt) if isinstance(self.objects, Mapping) else self.objects
@@ -79,8 +93,8 @@ class Request:
             )
         return objects
 
-    def boxes_of(self, objects: Sequence[PromptObject]) -> dict[int, Box]:
-        return {i: self.boxes[key] for key, i in _named(objects, self.boxes, "boxes").items()}
+    def boxes_of(self, objects: Sequence[PromptObject]) -> dict[int, Place]:
+        return {i: self._places[key] for key, i in _named(objects, self.boxes, "boxes").items()}
 
     def bent_of(self, objects: Sequence[PromptObject]) -> dict[str, int]:
         return _named(objects, self.bends, "bends")

@@ -45,7 +45,7 @@ def _from_image(source: str | Path | Image.Image) -> Tensor:
     if not opaque and (not grey or colours.max() <= NEAR):  # a cut-out, or black paint
         return alpha / alpha.max()
     raise InputError(
-        "The mask has several colours or labels, so it is unclear where the bend should act; "
+        "The mask has several colours or labels, so it is unclear what it marks; "
         "paint that part white, and the rest black."
     )
 
@@ -59,5 +59,5 @@ def read_mask(mask: Mask) -> Tensor:
     if values.ndim != 2 or not ((values >= 0) & (values <= 1)).all():
         raise InputError("The mask is not usable; give an image, or (height, width) from 0 to 1.")
     if not values.any():
-        raise InputError("The mask is all black; paint white where the bend should act.")
+        raise InputError("The mask is all black; paint white where it should act.")
     return values

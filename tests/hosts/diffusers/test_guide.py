@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers.models.attention_processor import AttnProcessor, AttnProcessor2_0
+from PIL import Image
 
 from bentwood import Settings, guide
 from bentwood.hosts.diffusers.families import family_of
@@ -270,3 +271,32 @@ def test_nesting(pipe):
     with guide(pipe), refused("already guided"), guide(pipe):
         pass
     assert traces(pipe) == before
+
+
+def test_a_mask_places_an_object_as_its_box_does(pipe, tmp_path):
+    left = np.zeros((200, 300), bool)
+    left[:, :150] = True
+    left[50:150, 50:100] = False
+    Image.fromarray(left).save(tmp_path / "left.png")
+    for mask in (left, torch.from_numpy(left), tmp_path / "left.png"):
+        with guide(pipe, boxes=HALVES | {"cat": mask}) as guidance:
+            run(pipe, num_inference_steps=1)
+        (report,) = guidance.reports
+        assert np.array_equal(report.history[0].regions.masks[0], left[::25, ::25])
+        assert report.history[0].regions.boxes[0] == [HALVES["cat"]]
+    with refused("all black"):
+        guide(pipe, boxes={"cat": np.zeros((4, 4))})
+
+
+def test_an_earlier_calls_regions_are_kept_at_another_size(pipe):
+    prompts, options = [PROMPT, "a pear"], {"seeds": (0, 1), "height": 64, "width": 96}
+    with guide(pipe) as first:
+        run(pipe, prompts, seeds=(2, 3))
+    with guide(pipe, regions=first.reports) as second:
+        pictures = run(pipe, prompts, **options)
+        assert np.array_equal(second.reports[0].masks, first.reports[0].masks)
+        assert [len(report.history) for report in second.reports] == [1, 0]
+        with refused("other objects"):
+            run(pipe, prompts[::-1], **options)
+    same = (pictures == run(pipe, prompts, **options)).flatten(1).all(1)
+    assert same.tolist() == [False, True]

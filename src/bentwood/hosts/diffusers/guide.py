@@ -27,6 +27,7 @@ from bentwood.hosts.diffusers.families.base import Arguments
 from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
 from bentwood.hosts.diffusers.object_bends import Bends, ObjectBends
 from bentwood.hosts.diffusers.tap import Listener, tap
+from bentwood.media.masks import Mask
 
 
 class Guidance:
@@ -147,13 +148,14 @@ def guide(
     pipe: Any,
     *,
     objects: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
-    boxes: Mapping[str, Box] | None = None,
+    boxes: Mapping[str, Box | Mask] | None = None,
     conflicts: Sequence[Sequence[str]] | None = None,
     strength: float = 1.0,
     prompt: str | Sequence[str] | None = None,
     preset: str | Settings = "default",
     detector: str | Path | Detector | None = None,
     bends: Bends | None = None,
+    regions: Sequence[Report] | None = None,
 ) -> Guidance:
     """Attach Detector Guidance to a stock diffusers pipeline, for the length of a `with` block.
 
@@ -164,7 +166,8 @@ def guide(
     Args:
         pipe: any stock pipeline of a supported family.
         objects: the prompt's rival phrases, in place of the parser's; or {prompt: phrases}.
-        boxes: where objects go, as {noun or phrase: (x0, y0, x1, y1)} in fractions.
+        boxes: where objects go, as {noun or phrase: (x0, y0, x1, y1)} in fractions, or a mask:
+            an image, its `Path`, or a (height, width) array.
         conflicts: the groups of objects to keep apart. By default, all of them.
         strength: from 0, the stock image, to 1.
         prompt: the string that `prompt_embeds` were made from, with any markup of compel's or
@@ -172,9 +175,10 @@ def guide(
         preset: "default", "paper", or your own `Settings`.
         detector: a trained detector or its file, in place of the untrained one.
         bends: {noun or phrase: a bend or its file}; each acts on that object alone.
+        regions: an earlier call's reports, whose regions to keep, as in a hires pass.
     """
     if not isinstance(bends or {}, Mapping) or not all(isinstance(k, str) for k in bends or ()):
         raise InputError('bends must name objects; write bends={"cat": bend}.')
-    request = Request(objects, boxes or {}, conflicts, strength, prompt, list(bends or ()))
+    request = Request(objects, boxes or {}, conflicts, strength, prompt, list(bends or ()), regions)
     trained = None if detector is None else load_detector(detector)
     return Guidance(pipe, request, settings_for(preset), trained, bends)

@@ -12,9 +12,15 @@ DIP = 12  # past a dip of a tenth in saliency, a cell keeps 0.9 ** DIP of its ti
 
 def _reconstruct(seeds: Mask, relief: Map) -> Map:
     """Morphological reconstruction: the lowest point of the best path from the seeds to a cell."""
-    level = np.where(seeds, relief, 0)
-    while not np.array_equal(level, spread := np.minimum(ndimage.maximum_filter(level, 3), relief)):
-        level = spread
+    framed = np.zeros(np.add(relief.shape, 2))
+    level = framed[1:-1, 1:-1]
+    spread = np.where(seeds, relief, 0)
+    while (spread != level).any():
+        level[:] = spread
+        rows = np.maximum(np.maximum(framed[:-2], framed[2:]), framed[1:-1])
+        spread = np.minimum(
+            np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1]), relief
+        )
     return level
 
 
@@ -27,7 +33,8 @@ def core(mask: Mask, saliency: Map, occluders: Mask) -> tuple[Map, Map]:
     radius = np.sqrt(mask.sum() / np.pi)
     bulk = ndimage.gaussian_filter(saliency * mask, SMOOTHING * radius, mode="constant")
     centre = np.unravel_index(np.where(mask, bulk, -1).argmax(), mask.shape)
-    distance = np.linalg.norm(np.moveaxis(np.indices(mask.shape), 0, -1) - centre, axis=-1) / radius
+    ys, xs = np.indices(mask.shape, sparse=True)
+    distance = np.hypot(ys - centre[0], xs - centre[1]) / radius
     relief = np.where(occluders, saliency.max(), saliency) + 1e-6
     tie = (_reconstruct(mask & (distance <= 0.5), relief) / relief).clip(max=1)
     return nearness(distance), ndimage.minimum_filter(np.where(occluders, 1, tie), 3) ** DIP

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bentwood.detection.boxes import Map, Mask
-from bentwood.detection.untrained import BACKGROUND, saliency, smoothed
+from bentwood.detection.untrained import background, saliency, smoothed
 
 FAINT = 0.7  # with less presence than this, an object may go missing
 RAMP = 0.1  # how much fainter still it is when it is lifted in full
@@ -19,8 +19,8 @@ def presence(maps: Map, masks: Mask) -> Map:
     cells = masks & (salient > 0) & (salient == salient.max(0))
     if not cells.any():
         return np.zeros(len(maps))
-    background = np.quantile(smooth, BACKGROUND, axis=(1, 2)) + 1e-4 * smooth.max()
-    contrast = ((smooth * cells).max((1, 2)) / background - 1).clip(min=1e-9)
+    floor = background(smooth)[:, 0, 0] + 1e-4 * smooth.max()
+    contrast = ((smooth * cells).max((1, 2)) / floor - 1).clip(min=1e-9)
     loudness = (salient * cells).max((1, 2))
     return np.maximum(loudness / loudness.max(), contrast / contrast.max())
 

@@ -3,6 +3,7 @@
 Nothing here depends on the scale of the maps, which differs a hundredfold between models.
 """
 
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -26,15 +27,29 @@ LEAST_WEIGHT = 0.1  # of the whole foreground, for such a noun
 EVEN, NECK, OBLONG = 0.25, 0.9, 1.35
 
 
+@lru_cache(maxsize=32)
+def _blur_matrix(size: int, sigma: float) -> Map:
+    return ndimage.gaussian_filter1d(np.eye(size), sigma, axis=0, mode="nearest")
+
+
 def smoothed(maps: Map, blur: float = BLUR) -> Map:
-    sigma = blur * np.sqrt(maps[0].size)
-    return ndimage.gaussian_filter(maps.astype(np.float64), (0, sigma, sigma), mode="nearest")
+    """A Gaussian blur of each map. On grids this small, matrices are the quickest way."""
+    down, across = (_blur_matrix(size, blur * maps[0].size ** 0.5) for size in maps.shape[1:])
+    return down @ maps @ across.T
+
+
+def background(maps: Map) -> Map:
+    """Each map's, as (objects, 1, 1)."""
+    ordered = np.sort(maps.reshape(len(maps), 1, -1))
+    place, part = divmod(BACKGROUND * (maps[0].size - 1), 1)
+    low, high = ordered.take([int(place)], -1), ordered.take([int(place) + 1], -1, mode="clip")
+    return low + part * (high - low)
 
 
 def saliency(maps: Map, blur: float = BLUR) -> Map:
     """Each (height, width) map above its own background, on a common scale of 0 to 1."""
     smooth = smoothed(maps, blur)
-    above = (smooth - np.quantile(smooth, BACKGROUND, axis=(1, 2), keepdims=True)).clip(min=0)
+    above = (smooth - background(smooth)).clip(min=0)
     peaks = above.max(axis=(1, 2), keepdims=True)
     if not (peaks > MIN_CONTRAST * np.abs(smooth).max(axis=(1, 2), keepdims=True)).any():
         return np.zeros_like(above)
@@ -65,8 +80,9 @@ def _rejoin(labels: NDArray[np.int_], salient: Map) -> None:
     total = salient.sum(0)
     for a, b in combinations(np.unique(labels[labels >= 0]), 2):
         first, second = labels == a, labels == b
-        seam, both = ndimage.binary_dilation(first) & second, first | second
-        if not seam.any() or 2 * both.sum() > (labels < 0).sum():
+        if 2 * (both := first | second).sum() > (labels < 0).sum():
+            continue
+        if not (seam := ndimage.binary_dilation(first) & second).any():
             continue
         one, other = (salient[:, half].sum(1) / total[half].sum() for half in (first, second))
         narrow, wide = np.linalg.eigvalsh(np.cov(np.argwhere(both).T, bias=True) + np.eye(2) / 12)
@@ -98,8 +114,8 @@ def detect(salient: Map, count: int, previous: Mask | None = None) -> list[Detec
     total, labels = salient.sum(0), _instance_labels(salient, count, previous)
     detections = []
     for label in np.unique(labels[labels >= 0]):
-        pieces, number = ndimage.label(labels == label)
-        masses = ndimage.sum_labels(total, pieces, range(1, number + 1))
+        pieces, _ = ndimage.label(labels == label)
+        masses = np.bincount(pieces.ravel(), total.ravel())[1:]
         for index in np.flatnonzero(masses >= CRUMB * masses.max()):
             piece = pieces == index + 1
             signature = salient[:, piece].sum(1) / masses[index]

@@ -16,12 +16,12 @@ from scipy import ndimage
 
 from bentwood import Settings
 from bentwood.detection.boxes import Map, Mask
+from bentwood.detection.maps import token_matrix
 from bentwood.detection.regions import Regions, smallest_first
 from bentwood.detection.tracker import Tracker
 from bentwood.guidance.editor import Editor
 from bentwood.guidance.plan import Plan
 from tests.fixtures.parser_scores import SHARED
-from tests.fixtures.probes import dense
 
 SIDE = 32  # of the detector's largest grid
 # Model-labelled outlines in the capybara's picture, as (x, y) in fractions.
@@ -36,9 +36,10 @@ BLUR, LEAK, NOISE = 0.03, (0.1, 0.4), 0.25
 def edit(tokens: list[list[int]], regions: Regions, P: torch.Tensor) -> torch.Tensor:
     """The default edit's change to (height, width, tokens) probabilities."""
     plan = Plan("", [], tokens, tokens, (~np.eye(len(tokens), dtype=bool)).tolist(), {}, [], None)
-    editor = Editor([plan], [regions], P.shape[-1], Settings(), 1.0)
-    L0 = P.log().flatten(0, 1)[None, None]
-    return dense(editor.change(L0, None, P.shape[:2], 1), L0).view(P.shape)
+    editor = Editor([plan], {0: regions}, token_matrix([tokens], P.shape[-1]), Settings(), 1.0)
+    P0 = P.flatten(0, 1)[None, None]
+    amounts, total = editor.change(P0, P.shape[:2], 1)
+    return (amounts if total is None else (P0 + amounts) / total - P0).view(P.shape)
 
 
 def removed(regions: Regions, maps: Map) -> Mask:

@@ -72,11 +72,15 @@ MODELS = {make.__name__: make for make in (sd15, flux, pixart, sana)}
 
 
 def sized(name: str, dtype: torch.dtype):
-    """Its maps are peaked, so that regions are found and editing is active."""
     torch.manual_seed(0)
     torch.set_default_dtype(dtype)  # a cast afterwards would set the peak of memory
     pipe = MODELS[name]()
     torch.set_default_dtype(torch.float32)
+    return peaked(pipe)
+
+
+def peaked(pipe):
+    """Sharpen its maps, so that regions are found and editing is active."""
     for part in pipe.components.values():
         for key, weight in part.eval().named_parameters() if hasattr(part, "eval") else ():
             if key.endswith(("attn2.to_q.weight", "attn.to_q.weight", "attn.norm_q.weight")):

@@ -69,7 +69,12 @@ class _Eager(Hook):
 @contextmanager
 def eager(model: nn.Module) -> Iterator[bool]:
     """Run the model's compiled parts as they were written. Yields whether it has any."""
-    attributes = [(part, *item) for part in model.modules() for item in vars(part).items()]
+    attributes = [
+        (part, name, value)
+        for part in model.modules()
+        for name, value in vars(part).items()
+        if callable(value)
+    ]
     compiled = any(isinstance(value, _Eager) for _, _, value in attributes)
     with ExitStack() as stack:
         for part, name, value in attributes:

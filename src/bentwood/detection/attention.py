@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -11,13 +11,14 @@ from torch.nn import functional as F
 
 from bentwood.core.errors import UnsupportedError
 
-ALIGNMENT = 8  # the fused kernels need one width for all three, and a multiple of this
 MOST_CELLS = 1024  # objects in a larger image are detected on a coarser grid
+
+ALL = slice(None)
 
 Grid = tuple[int, int]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Attention:
     """One attention call that is yet to run, as (rows, heads, positions, channels) tensors."""
 
@@ -27,50 +28,69 @@ class Attention:
     bias: Tensor | None
     scale: float
     output: Callable[[], Tensor]  # runs it as it was called
-    pixels: slice = field(default_factory=lambda: slice(None))  # among the queries
-    text: slice = field(default_factory=lambda: slice(None))  # among the keys
+    pixels: slice = field(default_factory=lambda: ALL)  # among the queries
+    text: slice = field(default_factory=lambda: ALL)  # among the keys
 
     @property
     def joint(self) -> bool:
-        return self.pixels != slice(None)
+        return self.pixels is not ALL
 
     def split(self, projected: Tensor) -> Tensor:
         """Other keys (rows, tokens, channels), divided among this call's heads."""
         return projected.unflatten(-1, (self.key.shape[1], -1)).transpose(1, 2)
 
-    def _bias(self, rows: slice | Tensor) -> Tensor | None:
-        return None if self.bias is None else self.bias.expand(len(self.query), -1, -1, -1)[rows]
-
-    def logits(self, rows: slice | Tensor, key: Tensor | None = None) -> Tensor:
+    def logits(self, rows: slice, key: Tensor | None = None) -> Tensor:
         """(rows, heads, pixels, tokens) in float32. The mask is for the text's own keys only."""
-        bias = self._bias(rows) if key is None else None
-        key = self.key[:, :, self.text][rows] if key is None else key
-        logits = self.query[:, :, self.pixels][rows].float() @ (key.float() * self.scale).mT
-        if bias is None:
-            return logits
-        bias = bias.expand(-1, -1, self.query.shape[2], -1)[:, :, self.pixels, self.text]
-        return logits.where(bias, -torch.inf) if bias.dtype == torch.bool else logits + bias
+        bias = self.bias_of(rows, self.pixels, self.text) if key is None else None
+        key = self.key[rows, :, self.text] if key is None else key
+        logits = self.query[rows, :, self.pixels].float() @ (key.float() * self.scale).mT
+        return logits if bias is None else logits + additive(bias, logits.dtype)
 
-    def of_rows(self, rows: Tensor) -> Tensor:
-        """The stock output of some rows."""
-        parts = self.query[rows], self.key[rows], self.value[rows]
-        return F.scaled_dot_product_attention(*parts, self._bias(rows), scale=self.scale)
+    def bias_of(self, rows: slice, queries: slice | Tensor, keys: slice | Tensor) -> Tensor | None:
+        """A part of the mask, which still broadcasts where it did."""
+        if self.bias is None:
+            return None
+        bias = self.bias.expand(len(self.query), -1, -1, -1)[rows][..., keys]
+        return bias if bias.shape[2] == 1 else bias[:, :, queries]
 
-    def at(self, queries: Tensor) -> "Attention":
-        """This call, for some of its queries."""
-        bias = self._bias(slice(None))
-        bias = bias if bias is None or bias.shape[2] == 1 else bias[:, :, queries]
-        return replace(self, query=self.query[:, :, queries], bias=bias)
 
-    def widened(self, rows: Tensor, more: Tensor) -> tuple[Tensor, Tensor]:
-        """Some rows' output, and that for `more` channels of values."""
-        width, added = self.query.shape[-1], -(-more.shape[-1] // ALIGNMENT) * ALIGNMENT
-        query, key, value = (F.pad(x[rows], (0, added)) for x in (self.query, self.key, self.value))
-        value[..., width : width + more.shape[-1]] = more
-        output = F.scaled_dot_product_attention(
-            query, key, value, self._bias(rows), scale=self.scale
+def additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    """An attention mask, as what it adds to the logits."""
+    return (mask.log() if mask.dtype == torch.bool else mask).to(dtype)
+
+
+class Marks:
+    """Groups of tokens, as values from which the stock kernel adds up each group's attention.
+
+    So no matrix of all pairs is built, and the call is as wide as the model's own.
+    """
+
+    def __init__(self, groups: Tensor) -> None:
+        self._groups = groups  # (images, groups, tokens), 0 or 1
+        self._values: dict[tuple[object, ...], list[Tensor]] = {}
+
+    def _values_like(self, key: Tensor, text: slice) -> list[Tensor]:
+        if (kind := (key.shape, key.dtype, key.device, text.start)) not in self._values:
+            (images, count, _), (*_, keys, width) = self._groups.shape, key.shape
+            values = torch.zeros(images, 1, keys, count + -count % width)
+            values[:, 0, text, :count] = self._groups.mT
+            parts = values.to(key).split(width, -1)
+            self._values[kind] = [part.contiguous().expand_as(key) for part in parts]
+        return self._values[kind]
+
+    def shares(self, attention: Attention, rows: slice, queries: slice | Tensor) -> Tensor:
+        """(rows, heads, queries, groups). Masked keys past the text are left out."""
+        query, key, bias = attention.query[rows], attention.key[rows], None
+        if queries is not ALL:
+            query = query[:, :, queries]
+        if attention.bias is not None:
+            keys = ALL if attention.joint else attention.text
+            key, bias = key[:, :, keys], attention.bias_of(rows, queries, keys)
+        first, *more = (
+            F.scaled_dot_product_attention(query, key, value, bias, scale=attention.scale)
+            for value in self._values_like(key, attention.text)
         )
-        return output[..., :width], output[..., width : width + more.shape[-1]]
+        return (torch.cat([first, *more], -1) if more else first)[..., : self._groups.shape[1]]
 
 
 def grid_at(grid: Grid, level: int) -> Grid:
@@ -104,9 +124,10 @@ class Layers:
                 f"The layer {name} does not work on the {grid[1]} x {grid[0]} cells that guidance "
                 "expects; turn off whatever resizes the denoiser's inner layers."
             )
-        pixels, text = {
-            None: (slice(None), slice(length)),
-            "text first": (slice(length, length + count), slice(length)),
-            "text last": (slice(count), slice(-length, None)),
-        }[self.joint]
-        return replace(attention, pixels=pixels, text=text), grid
+        pixels, text = ALL, slice(length)
+        if self.joint == "text first":
+            pixels = slice(length, length + count)
+        elif self.joint:
+            pixels, text = slice(count), slice(-length, None)
+        a = attention
+        return Attention(a.query, a.key, a.value, a.bias, a.scale, a.output, pixels, text), grid

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bentwood.detection.attention import Attention, Grid
+from bentwood.detection.attention import Attention, Grid, Marks
 
 Kind = Literal["shares", "logits"]
 
@@ -38,33 +38,35 @@ class Maps:
         self, tokens: Tensor, grid: Grid, layers: Sequence[str], kind: Kind = "shares"
     ) -> None:
         self._tokens, self._grid, self._kind = tokens, grid, kind  # (images, objects, tokens)
-        self.layers = layers
-        self._maps: dict[str, Tensor] = {}
+        self.layers, self._marks = layers, Marks(tokens)
+        self._maps: dict[str, Tensor] = {}  # each on its layer's grid
 
-    def _joint_shares(self, attention: Attention, rows: Tensor, grid: Grid) -> Tensor:
-        """The kernel adds them up, from values that mark the tokens. It skips surplus pixels."""
-        stride = max(1, grid[0] // self._grid[0])
-        places = torch.arange(attention.query.shape[2], device=rows.device)[attention.pixels]
-        places = places.view(grid)[stride // 2 :: stride, stride // 2 :: stride]
-        marks = attention.key.new_zeros(len(rows), 1, attention.key.shape[2], self._tokens.shape[1])
-        marks[:, 0, attention.text] = self._tokens.mT.to(marks)
-        shares = attention.at(places.flatten()).widened(rows, marks)[1]
-        return shares.float().mean(1).mT.unflatten(-1, places.shape)
+    def _shares(self, attention: Attention, rows: slice, grid: Grid) -> Tensor:
+        """Joint attention is costly, so it skips the pixels that the detector has no cells for."""
+        queries: slice | Tensor = attention.pixels
+        if attention.joint and (stride := grid[0] // self._grid[0]) > 1:
+            places = torch.arange(attention.query.shape[2], device=attention.query.device)
+            places = places[queries].view(grid)[stride // 2 :: stride, stride // 2 :: stride]
+            queries, grid = places.flatten(), (places.shape[0], places.shape[1])
+        shares = self._marks.shares(attention, rows, queries)
+        return shares.mean(1, dtype=torch.float32).mT.unflatten(-1, grid)
 
-    def add(self, layer: str, attention: Attention, rows: Tensor, grid: Grid) -> None:
+    def add(self, layer: str, attention: Attention, rows: slice, grid: Grid) -> None:
         """Take one layer's attention, in the rows of the images."""
         if layer not in self.layers:
             return
-        self._tokens = tokens = self._tokens.to(rows.device)
-        if self._kind == "logits":
-            maps = F.normalize(tokens, p=1, dim=-1) @ attention.logits(rows).mean(1).mT
-        elif attention.joint:
-            maps = self._joint_shares(attention, rows, grid)
+        if self._kind == "shares":
+            self._maps[layer] = self._shares(attention, rows, grid)
         else:
-            maps = tokens @ attention.logits(rows).softmax(-1).mean(1).mT
-        maps = maps if maps.ndim == 4 else maps.unflatten(-1, grid)
-        self._maps[layer] = resample(maps, self._grid)
+            self._tokens = self._tokens.to(attention.key.device)
+            logits = F.normalize(self._tokens, p=1, dim=-1) @ attention.logits(rows).mean(1).mT
+            self._maps[layer] = logits.unflatten(-1, grid)
+
+    @property
+    def complete(self) -> bool:
+        return len(self._maps) == len(self.layers)
 
     def result(self) -> Tensor:
         """(images, objects, layers, height, width), in one transfer from the device."""
-        return torch.stack([self._maps[layer] for layer in self.layers], 2).detach().cpu()
+        maps = [resample(self._maps[layer], self._grid) for layer in self.layers]
+        return torch.stack(maps, 2).detach().cpu()

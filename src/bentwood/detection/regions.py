@@ -26,6 +26,7 @@ class Regions:
     barred: Mask  # the same shape: cells that speak for a rival, where no margin may reach
     presence: Map  # (objects,), 0 to 1: how plainly each shows
     lift: Map  # (objects,), 0 to 1: how strongly a faint object's words are lifted in its region
+    maps: Map  # (objects, height, width): the attention in which they were found, or else 0
 
     @property
     def taken(self) -> Mask:
@@ -104,7 +105,8 @@ def placed_regions(count: int, places: Mapping[int, Place], grid: tuple[int, ...
             boxes[index], near[index] = [box_around(mask)], nearness(1 - depth / depth.max())
     placed = np.array([index in places for index in range(count)])
     barred, presence, lift = np.zeros(near.shape, bool), np.ones(count), np.zeros(count)
-    return Regions(smallest_first(list(masks)), boxes, placed, near, tied, barred, presence, lift)
+    masks, maps = smallest_first(list(masks)), np.zeros_like(near)
+    return Regions(masks, boxes, placed, near, tied, barred, presence, lift, maps)
 
 
 def widen(masks: Mask, margin: float) -> Mask:

@@ -58,7 +58,7 @@ class Tracker:
         Until the layout has `settled`, faint objects get room and a lift, and single ones a centre.
         """
         regions = placed_regions(len(maps), self._given, maps.shape[1:])
-        salient = saliency(maps)
+        regions.maps[:], salient = maps, saliency(maps)
         if self._track and self._salient is not None:
             salient = MEMORY * self._salient + (1 - MEMORY) * salient
         self._salient = salient

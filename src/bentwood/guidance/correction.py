@@ -2,13 +2,17 @@
 
 Logits `L` and probabilities `P` are (..., pixels, tokens). The masks broadcast against them:
 `rivals[p, k]` is set where pixel p belongs to an object that token k conflicts with, and
-`own[p, k]` where it belongs to the object that token k describes.
+`own[p, k]` where it belongs to the object that token k describes. The default edit needs only the
+objects' own tokens. It runs in every layer, so what depends on the masks alone is worked out apart.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from bentwood.detection.boxes import Map, Mask
 
 # The paper's ramp takes four of its 50 steps, which are 20 timesteps apart.
 RAMP_STAGES = 4
@@ -42,50 +46,60 @@ def blend(original: Tensor, corrected: Tensor, s: Tensor | float) -> Tensor:
     return torch.lerp(original, corrected, s)
 
 
-def hand_over(P: Tensor, rivals: Tensor, own: Tensor, near: Tensor | float = 1) -> Tensor:
+class Handover(NamedTuple):
+    """The masks' part of `hand_over`."""
+
+    pools: Tensor  # (2, ...): the tokens whose probability is freed, and those that share it
+    kept: Tensor  # the change of each token's own probability, as a fraction of it
+    heirs: Tensor
+
+
+def handover(rivals: Tensor, own: Tensor, near: Tensor, fade: Tensor, s: Tensor) -> Handover:
+    """Only the fraction `near` of what is freed is handed over; the rest attends to nothing.
+
+    The region's own phrase is then multiplied by `fade`, and the whole change by s.
+    """
+    heirs = own * fade
+    pools = torch.stack([rivals * near, own | ~own.any(-1, keepdim=True)])  # no sum of heirs is 0
+    return Handover(pools, s * (heirs - own.float() - rivals.float()), s * heirs)
+
+
+def hand_over(P: Tensor, masks: Handover) -> Tensor:
     """Elimination and enhancement in one: the rivals' probability goes to the region's phrase.
 
-    Every other token keeps its share, the start token above all. Only the fraction `near` of
-    each pixel's freed probability is handed over; the rest attends to nothing.
+    It returns the change to P, which must be positive. Every other token keeps its share, the
+    start token above all.
     """
-    lost = P * rivals
-    heirs = (P + TINY) * own
-    heirs = heirs / heirs.sum(-1, keepdim=True).clamp(min=TINY)
-    return P - lost + near * lost.sum(-1, keepdim=True) * heirs
+    freed, held = (P * masks.pools).sum(-1, keepdim=True).unbind()
+    return torch.addcmul(masks.kept, masks.heirs, freed / held).mul_(P)
 
 
-def fade_copies(
-    P0: Tensor, P: Tensor, own: Tensor, near: Tensor, tied: Tensor, inside: Tensor
-) -> Tensor:
-    """Fade a single object's words: by half far from its centre, wholly where a copy forms.
+def fade_copies(maps: Map, rivals: Map, masks: Mask, near: Map, tied: Map) -> Map:
+    """The factor on a single object's words: half far from its centre, none where a copy forms.
 
-    What that leaves them short of their stock attention P0 `inside` the mask goes back to the body.
+    What that leaves them short of their stock attention in the mask goes back to the body. All are
+    (objects, height, width); `maps` is each object's attention, and `rivals` what it is handed.
     """
-    faded = P * tied * (1 + near) / 2
-    stock, left = ((shares * own * inside).sum(-2, keepdim=True) for shares in (P0, faded))
-    gain = (stock / left.clamp(min=TINY)).clamp(1, MOST_GAIN)
-    return torch.where(own, (faded * gain).clamp(max=1), P)
+    fade = tied * (1 + near) / 2
+    stock, left = ((m * masks).sum((1, 2), keepdims=True) for m in (maps, (maps + rivals) * fade))
+    return fade * (stock / left.clip(min=TINY)).clip(1, MOST_GAIN)
 
 
-def _shortfall(L0: Tensor, words: Tensor, near: Tensor | float = 1) -> Tensor:
-    """In logits, how far each object is below what each head gives to any object anywhere."""
-    shares = L0.softmax(-1) @ words.mT
-    peak = near * shares.sum(-1, keepdim=True).amax(-2, keepdim=True)
-    return (peak.logit(1e-6) - shares.logit(1e-6)).clamp(min=0)
+class Room(NamedTuple):
+    """The masks' part of `make_room`."""
+
+    near: Tensor
+    pools: Tensor  # (2, ...): the tokens of each pixel's object, and those of all objects
+    amounts: Tensor  # how much of its shortfall is made up to each token
+    barred: Tensor  # the logit that a placed object's tokens lose outside its region
 
 
-def lift(L0: Tensor, owner: Tensor, words: Tensor, amounts: Tensor) -> Tensor:
-    """Make up `amounts` of each faint object's shortfall, in its region. Shapes as in `gather`."""
-    return L0 + (_shortfall(L0, words) * owner * amounts) @ words
+def make_room(P: Tensor, masks: Room) -> Tensor:
+    """What to add to the logits so that a faint or a placed object appears in its region.
 
-
-def gather(L0: Tensor, owner: Tensor, near: Tensor, words: Tensor, placed: Tensor) -> Tensor:
-    """Make each placed object appear in its region, and nowhere else.
-
-    There, its words get as much attention as each head gives to any object anywhere. `owner` is
-    (..., pixels, objects), `words` is (..., objects, tokens) and `placed` is (..., 1, objects),
-    all 0 or 1. An object whose region is too small for this grid is left alone.
+    Its shortfall there is how far it is below `near` of what each head gives to any object
+    anywhere.
     """
-    bias = torch.where(owner > 0, _shortfall(L0, words, near), -30.0)
-    bias = bias * placed * owner.amax(-2, keepdim=True)
-    return L0 + bias @ words
+    held, total = (P * masks.pools).sum(-1, keepdim=True).unbind()
+    shortfall = (masks.near * total.amax(-2, keepdim=True)).logit_(1e-6).sub_(held.logit(1e-6))
+    return torch.addcmul(masks.barred, shortfall.relu_(), masks.amounts)

@@ -1,27 +1,23 @@
 """Apply the correction to a layer's attention, for the images that have regions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+from torch.utils._pytree import tree_map_only
 
 from bentwood.detection.attention import Grid
-from bentwood.detection.maps import resample, token_matrix
+from bentwood.detection.maps import resample
 from bentwood.detection.regions import Regions, widen
 from bentwood.guidance import correction
+from bentwood.guidance.correction import TINY
 from bentwood.guidance.plan import Plan
 from bentwood.guidance.settings import Settings
 
 MIN_COVER = 0.3  # how much of a coarse layer's pixel the regions must cover to edit it
-
-
-def _stacked(arrays: Sequence[np.ndarray], objects: int, axes: int = 1) -> Tensor:
-    """Arrays whose first `axes` axes run over objects, padded to one size."""
-    pads = ([(0, objects - len(a))] * axes + [(0, 0)] * (a.ndim - axes) for a in arrays)
-    return torch.from_numpy(np.stack(list(map(np.pad, arrays, pads))).astype(np.float32))
+BARRED = -30.0  # the logit of a placed object outside its region
 
 
 def _reach(regions: Regions, margin: float) -> np.ndarray:
@@ -30,22 +26,20 @@ def _reach(regions: Regions, margin: float) -> np.ndarray:
     return np.where(closed, regions.masks, widen(regions.masks, margin))
 
 
-class Pixels(NamedTuple):
-    """The regions on one layer's grid, each as (images, 1, pixels, ...)."""
+class Masks(NamedTuple):
+    """The regions on one layer's grid, each as (images, 1, pixels, tokens) or less."""
 
-    owner: Tensor  # over objects
-    own: Tensor  # over tokens
-    rivals: Tensor  # over tokens
-    near: Tensor
-    tied: Tensor
-    inside: Tensor  # the owner's mask, without its margin
+    rivals: Tensor
+    s: Tensor
+    handover: correction.Handover | None  # None before the correction begins
+    room: correction.Room | None  # None if no object needs any
 
 
 class Change(NamedTuple):
-    """What to add to the attention probabilities of some tokens."""
+    """The new attention is the old one plus `amounts` on the objects' tokens, over `total`."""
 
-    tokens: Tensor | slice
     amounts: Tensor  # (images, heads, pixels, those tokens)
+    total: Tensor | None = None  # (images, heads, pixels, 1)
 
 
 class Editor:
@@ -54,83 +48,78 @@ class Editor:
     def __init__(
         self,
         plans: Sequence[Plan],
-        regions: Sequence[Regions],
-        length: int,
+        regions: Mapping[int, Regions],
+        words: Tensor,
         settings: Settings,
         strength: float,
-        joint: bool = False,
-        device: torch.device | str = "cpu",
     ) -> None:
-        """With `joint`, logits have a column for each of `tokens`, and one for all other keys."""
-        self._settings, self._strength, self._device = settings, strength, device
-        words = token_matrix([plan.tokens for plan in plans], length)
-        positions = sorted({position for plan in plans for own in plan.tokens for position in own})
-        self.tokens = torch.tensor(positions, device=device)
-        self._columns: Tensor | slice = slice(-1) if joint else self.tokens
-        words = F.pad(words[..., positions], (0, 1)) if joint else words
-        count = words.shape[1]
-        # An object with no region is suppressed nowhere.
-        live = [np.array(p.conflicts) & r.found for p, r in zip(plans, regions, strict=True)]
-        self._words, self._live = words, _stacked(live, count, axes=2)
-        # One that conflicts with none keeps its region to itself, unedited.
-        edited = [
-            np.any(p.conflicts, axis=1) | r.placed for p, r in zip(plans, regions, strict=True)
-        ]
-        reach = _stacked([_reach(r, settings.margin) for r in regions], count)
-        self._maps = [
-            reach * _stacked(edited, count)[..., None, None],
-            _stacked([r.near for r in regions], count),
-            _stacked([r.tied for r in regions], count),
-            _stacked([r.masks for r in regions], count),
-        ]
-        placed = _stacked([r.placed for r in regions], count)
-        self._placing = None
-        if any(r.placed.any() for r in regions):
-            self._placing = words[:, None].to(device), placed[:, None, None].to(device)
-        self._lifting = None
-        if any(r.lift.any() for r in regions):
-            lifts = _stacked([r.lift for r in regions], count)
-            self._lifting = words[:, None].to(device), lifts[:, None, None].to(device)
-        self._boxed = torch.tensor([float(bool(plan.boxes)) for plan in plans]).to(device)
-        self._by_grid: dict[Grid, Pixels] = {}
+        """`words` is (images, objects, tokens). An image without regions is left as it is."""
+        self._settings, self._strength, self._words = settings, strength, words[:, None]
+        (images, count, _), grid = words.shape, next(iter(regions.values())).masks.shape[1:]
+        maps, live = np.zeros((images, 3, count, *grid)), np.zeros((images, 1, count, count))
+        states = np.zeros((3, images, 1, 1, count))
+        for image, found in regions.items():
+            conflicts, objects = np.array(plans[image].conflicts), slice(len(found.masks))
+            # An object with no region is suppressed nowhere.
+            live[image, 0, objects, objects] = rivals = conflicts & found.found & settings.eliminate
+            # One that conflicts with none keeps its region to itself, unedited.
+            edited = (conflicts.any(1) | found.placed)[:, None, None]
+            handed = np.tensordot(rivals, found.maps, 1) * found.near * settings.enhance
+            fade = correction.fade_copies(found.maps, handed, found.masks, found.near, found.tied)
+            maps[image, :, objects] = _reach(found, settings.margin) & edited, found.near, fade
+            states[:2, image, 0, 0, objects] = found.placed, found.lift
+            states[2, image] = bool(plans[image].boxes)
+        self._maps, self._live, self._states = (
+            torch.tensor(a).float() for a in (maps, live, states)
+        )
+        self._placing, self._lifting, self._boxed = states.any((1, 2, 3, 4))
+        self._masks: dict[tuple[Grid, float], Masks] = {}
 
-    def _pixels(self, grid: Grid) -> Pixels:
-        if grid not in self._by_grid:
-            cover, *maps = (resample(m, grid).flatten(2).mT[:, None] for m in self._maps)
-            most = torch.arange(cover.shape[-1]) == cover.argmax(-1, keepdim=True)
-            owner = (most & (cover.sum(-1, keepdim=True) >= MIN_COVER)).float()
-            own, rivals = (
-                o @ self._words[:, None] > 0 for o in (owner, owner @ self._live[:, None])
-            )
-            parts = owner, own, rivals, *((m * owner).sum(-1, keepdim=True) for m in maps)
-            self._by_grid[grid] = Pixels(*(part.to(self._device) for part in parts))
-        return self._by_grid[grid]
-
-    def change(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
-        """The change to the attention of logits L0. With `Lu`, it is the paper's."""
-        if self._lifting is None:
-            return self._corrected(L0, Lu, grid, involvement)
-        L = correction.lift(L0, self._pixels(grid).owner, *self._lifting)
-        tokens, amounts = self._corrected(L, Lu, grid, involvement)
-        total = self._strength * (L.softmax(-1) - L0.softmax(-1))
-        total[..., tokens] += amounts
-        return Change(slice(None), total)
-
-    def _corrected(self, L0: Tensor, Lu: Tensor | None, grid: Grid, involvement: float) -> Change:
-        owner, own, rivals, near, tied, inside = self._pixels(grid)
-        settings, P0 = self._settings, L0.softmax(-1)
+    def _make(self, grid: Grid, involvement: float) -> Masks:
+        words, (placed, lifts, boxed) = self._words, self._states
         # The user's boxes act in full from the first step, when the layout is still open.
-        s = self._strength * self._boxed.clamp(min=involvement)[:, None, None, None]
-        L = L0 if self._placing is None else correction.gather(L0, owner, near, *self._placing)
-        if Lu is not None:
-            L1 = correction.eliminate_conflicts(L, Lu, rivals) if settings.eliminate else L
-            L2 = correction.enhance_target(L, L1) if settings.enhance else L1
-            return Change(slice(None), correction.blend(L0, L2, s).softmax(-1) - P0)
+        s = self._strength * boxed[..., :1].clamp(min=involvement)
+        maps = resample(self._maps.flatten(1, 2), grid).flatten(2).unflatten(1, (3, -1)).mT
+        cover = maps[:, :1]  # (images, 1, pixels, objects)
+        most = torch.arange(cover.shape[-1]) == cover.argmax(-1, keepdim=True)
+        owner = (most & (cover.sum(-1, keepdim=True) >= MIN_COVER)).float()
+        near, fade = (maps[:, 1:] * owner).sum(-1, keepdim=True).split(1, 1)
+        own, rivals = owner @ words > 0, owner @ self._live @ words > 0
+        handover = room = None
+        if begun := bool(involvement or self._boxed):
+            handover = correction.handover(rivals, own, near * self._settings.enhance, fade, s)
+        if self._lifting or (begun and self._placing):
+            placed = s * placed * owner.amax(-2, keepdim=True)  # unless too small for this grid
+            amounts = torch.maximum(placed, self._strength * lifts)
+            near = near.maximum((owner * lifts).sum(-1, keepdim=True))
+            pools = torch.stack([own.float(), words.amax(2, keepdim=True).expand_as(own)])
+            barred = (-placed @ words * ~own).log1p().clamp(min=BARRED)
+            room = correction.Room(near, pools, owner * amounts @ words, barred)
+        return Masks(rivals, s, handover, room)
 
-        # Unless an object is being placed, only the objects' own few tokens change.
-        tokens = self._columns if L is L0 else slice(None)
-        P0, own, rivals = P0[..., tokens], own[..., tokens], rivals[..., tokens]
-        P = P0 if L is L0 else L.softmax(-1)
-        if settings.eliminate:
-            P = correction.hand_over(P, rivals, own, near if settings.enhance else 0)
-        return Change(tokens, s * (correction.fade_copies(P0, P, own, near, tied, inside) - P0))
+    def _on(self, grid: Grid, involvement: float, like: Tensor) -> Masks:
+        if (masks := self._masks.get((grid, involvement))) is None:
+            masks = tree_map_only(
+                Tensor, lambda x: x.to(like.device), self._make(grid, involvement)
+            )
+            self._masks[grid, involvement] = masks
+        return masks
+
+    def change(self, P: Tensor, grid: Grid, involvement: float) -> Change:
+        """The default edit of the probabilities P of the objects' tokens."""
+        _, _, handover, room = self._on(grid, involvement, P)
+        if room is None:
+            return Change(correction.hand_over(P, handover) if handover else torch.zeros_like(P))
+        amounts = correction.make_room(P, room).expm1_().mul_(P)
+        total = amounts.sum(-1, keepdim=True).add_(1)
+        if handover:  # it does not mind that these probabilities are yet to be divided
+            amounts += correction.hand_over((P + amounts).clamp_(min=TINY), handover)
+        return Change(amounts, total)
+
+    def paper_change(self, L0: Tensor, Lu: Tensor, grid: Grid, involvement: float) -> Tensor:
+        """The paper's change to the probabilities of all tokens, from their logits L0."""
+        (rivals, s, _, room), P0 = self._on(grid, involvement, L0), L0.softmax(-1)
+        L = L0 + correction.make_room(P0, room) if room else L0
+        L1 = correction.eliminate_conflicts(L, Lu, rivals)
+        L2 = correction.enhance_target(L, L1) if self._settings.enhance else L1
+        return correction.blend(L, L2, s).softmax(-1) - P0

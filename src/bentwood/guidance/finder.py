@@ -1,10 +1,8 @@
 """Gather the attention maps in the passes that are due, and find each image's regions in them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-from torch import Tensor
 
 from bentwood.detection.attention import Attention, Grid, Layers
 from bentwood.detection.maps import Maps, token_matrix
@@ -21,13 +19,14 @@ TRACKER_PARTS = ("boundary", "room", "single", "evidence", "track")
 
 @dataclass
 class Finder:
-    plans: Mapping[int, Plan]  # by image
+    _plans: Sequence[Plan]
     _layers: Layers
     _settings: Settings
     _detector: Detector | Reading | None  # with a reading, the history keeps what one trains on
 
     def __post_init__(self) -> None:
-        plans, settings, source = self.plans, self._settings, self._detector
+        settings, source = self._settings, self._detector
+        self.plans = plans = {image: plan for image, plan in enumerate(self._plans) if plan.active}
         self._reading = source.reading if isinstance(source, Detector) else source
         parts = {name: getattr(settings, name) for name in TRACKER_PARTS}
         self._trackers = {
@@ -51,26 +50,29 @@ class Finder:
         return {image: placed_regions(len(p.objects), p.boxes, grid) for image, p in boxed}
 
     def begin_pass(self, step: Step, length: int) -> None:
-        self._maps = []
-        if not self._kept and should_detect(step, self._detected_at, self._settings):
-            self._detected_at, grid = step.noise, self._layers.detector_grid(step.grid)
-            words = token_matrix([plan.tokens for plan in self.plans.values()], length)
-            self._maps = [Maps(words, grid, self._layers.read)]
-            if self._reading:
-                nouns = token_matrix([plan.nouns for plan in self.plans.values()], length)
-                self._maps.append(self._reading.maps(words, nouns, grid))
+        """A step cache may skip layers, so maps that are due are gathered until they are whole."""
+        if self._maps or self._kept or not should_detect(step, self._detected_at, self._settings):
+            return
+        grid = self._layers.detector_grid(step.grid)
+        words = token_matrix([plan.tokens for plan in self._plans], length)
+        self._maps = [Maps(words, grid, self._layers.read)]
+        if self._reading:
+            nouns = token_matrix([plan.nouns for plan in self._plans], length)
+            self._maps.append(self._reading.maps(words, nouns, grid))
 
     def reads(self, name: str) -> bool:
         return any(name in maps.layers for maps in self._maps)
 
-    def read(self, name: str, attention: Attention, rows: Tensor, grid: Grid) -> None:
+    def read(self, name: str, attention: Attention, rows: slice, grid: Grid) -> bool:
+        """Whether every layer has now been read."""
         for maps in self._maps:
             maps.add(name, attention, rows, grid)
+        return all(maps.complete for maps in self._maps)
 
     def detect(self, step: Step) -> dict[int, Regions]:
-        """Call it once the last layer has been read."""
         found, settled = {}, is_settled(step, self._settings)
-        shares, *inputs = (maps.result() for maps in self._maps)
+        shares, *inputs = (maps.result()[list(self.plans)] for maps in self._maps)
+        self._maps, self._detected_at = [], step.noise
         proposals = (
             self._detector.propose(inputs[0]) if isinstance(self._detector, Detector) else None
         )

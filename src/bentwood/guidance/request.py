@@ -78,7 +78,9 @@ class Request:
             raise InputError("regions must be an earlier call's; write regions=guidance.reports.")
         if self.regions is not None and self.boxes:
             raise InputError("regions already place every object; leave boxes out.")
-        self._places = {key: _checked_place(key, box) for key, box in self.boxes.items()}
+        self._places: dict[str, Place] = {
+            key: _checked_place(key, box) for key, box in self.boxes.items()
+        }
 
     def names_of(self, prompt: str) -> Sequence[str] | None:
         return self.objects.get(prompt) if isinstance(self.objects, Mapping) else self.objects

@@ -43,12 +43,10 @@ class Session:
         """A plan for each image, on a text of `length` tokens. `notes` go into every report."""
         self.plans, self._layers, self._length, self._notes = plans, layers, length, notes
         self._settings = settings = for_joint_attention(settings) if layers.joint else settings
-        active = {image: plan for image, plan in enumerate(plans) if plan.active}
-        self._finder = Finder(active, layers, settings, detector)
-        self._corrector = Corrector(plans, settings, strength, empty_keys)
+        self._finder = Finder(plans, layers, settings, detector)
+        self._corrector = Corrector(plans, length, settings, strength, empty_keys)
         self._step: Step | None = None
         self._rows: Sequence[slice] = ()
-        self._s = 0.0
         self._bent: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
 
     def begin_pass(self, step: Step, rows: Sequence[slice]) -> None:
@@ -57,27 +55,26 @@ class Session:
         if self._rows:
             if self._step is None:
                 self._corrector.use(self._finder.placed(step))
-            self._step, self._s = step, involvement_at(step, self._settings)
+            self._step = step
+            s, ended = involvement_at(step, self._settings), step.noise < self._settings.end
+            self._corrector.begin_pass(s, ended)
             self._finder.begin_pass(step, self._length)
 
     def wants(self, name: str) -> bool:
         """If not, a host may skip `attend` for this layer in this pass."""
-        return bool(self._rows and (self._finder.reads(name) or self._corrector.editing(self._s)))
+        return bool(self._rows and (self._corrector.editing or self._finder.reads(name)))
 
     def attend(self, name: str, attention: Attention) -> Tensor:
         """The output of one layer's attention."""
         if not (self._step and self.wants(name)):
             return attention.output()
         attention, grid = self._layers.locate(name, attention, self._step.grid, self._length)
-        if self._finder.reads(name):
-            rows = tuple(self._rows[0].start + image for image in self._finder.plans)
-            index = self._corrector.index(rows, attention.key.device)
-            self._finder.read(name, attention, index, grid)
-            if name == self._layers.read[-1]:
-                self._corrector.use(self._finder.detect(self._step))
-        if not self._corrector.editing(self._s):
-            return attention.output()
-        return self._corrector.apply(name, attention, grid, self._rows, self._s)
+        output = None if attention.joint else attention.output()
+        if self._finder.reads(name) and self._finder.read(name, attention, self._rows[0], grid):
+            self._corrector.use(self._finder.detect(self._step))
+        if self._corrector.editing:
+            return self._corrector.apply(name, attention, grid, self._rows, output)
+        return attention.output() if output is None else output
 
     def last_detection(self, image: int) -> DetectionStep | None:
         """None before the correction begins: until then, regions are too vague to bend."""

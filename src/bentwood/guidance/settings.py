@@ -23,13 +23,14 @@ class Settings:
     single: bool = True  # keep "a cat" from becoming two
     evidence: bool = True  # a cell goes to the object that clearly leads in it, whatever the shapes
     track: bool = True  # each detection builds on the last
+    end: float = 200  # the noise level below which the correction stops
 
     def __post_init__(self) -> None:
         if self.edit not in ("shares", "logits"):
             raise InputError(f"edit={self.edit!r} is unknown; use 'shares' or 'logits'.")
         if not self.margin >= 0:
             raise InputError("margin is a fraction of the side; give 0 or more.")
-        for name in ("start", "settle", "reuse"):
+        for name in ("start", "settle", "end", "reuse"):
             if not 0 <= getattr(self, name) <= 1000:
                 raise InputError(f"{name} is a noise level; give a number from 0 to 1000.")
 
@@ -37,7 +38,14 @@ class Settings:
 PRESETS = {
     "default": Settings(),
     "paper": Settings(
-        reuse=0, margin=0, edit="logits", room=False, single=False, evidence=False, track=False
+        end=0,
+        reuse=0,
+        margin=0,
+        edit="logits",
+        room=False,
+        single=False,
+        evidence=False,
+        track=False,
     ),
 }
 

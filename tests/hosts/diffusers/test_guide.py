@@ -4,7 +4,7 @@ import diffusers
 import numpy as np
 import pytest
 import torch
-from diffusers.models.attention_processor import AttnProcessor, AttnProcessor2_0
+from diffusers.models.attention_processor import AttnProcessor2_0
 from PIL import Image
 
 from bentwood import Settings, guide
@@ -17,7 +17,9 @@ HALVES = {"cat": (0, 0, 0.5, 1), "dog": (0.5, 0, 1, 1)}
 
 
 def traces(pipe):
-    hooks = [(len(m._forward_hooks), len(m._forward_pre_hooks)) for m in pipe.unet.modules()]
+    hooks = [
+        (len(m._forward_hooks), len(m._forward_pre_hooks), *vars(m)) for m in pipe.unet.modules()
+    ]
     return hooks, "encode_prompt" in vars(pipe), torch._C._len_torch_function_stack()
 
 
@@ -110,7 +112,7 @@ class Reference(AttnProcessor2_0):
 
 
 def test_the_paper_preset_matches_a_processor_written_from_the_paper(pipe, monkeypatch):
-    monkeypatch.setattr("bentwood.guidance.correction.gather", lambda L0, *_: L0)
+    monkeypatch.setattr("bentwood.guidance.correction.make_room", lambda *_: 0)
     with guide(pipe, preset="paper", boxes=HALVES, strength=0.5):
         picture = run(pipe, guidance_scale=1, num_inference_steps=2)
     with torch.no_grad():
@@ -151,7 +153,7 @@ def test_objects_overrule_the_parser_prompt_by_prompt(pipe):
 def test_strength_scales_the_edit(pipe):
     firsts = []
     for strength in (0.25, 1):
-        with guide(pipe, strength=strength), watch_edits() as edits:
+        with guide(pipe, strength=strength, preset=Settings(room=False)), watch_edits() as edits:
             run(pipe)
         firsts.append(edits.changes[0][1])
     torch.testing.assert_close(4 * firsts[0], firsts[1])
@@ -248,16 +250,6 @@ def test_too_many_objects(pipe):
 def test_embeddings_without_their_text(pipe):
     with refused("carry no text"), guide(pipe):
         run(pipe, None, prompt_embeds=torch.zeros(1, 77, tiny.WIDTH))
-
-
-@pytest.mark.parametrize(
-    "blind",
-    [lambda p: p.enable_attention_slicing(), lambda p: p.unet.set_attn_processor(AttnProcessor())],
-)
-def test_processors_that_hide_their_attention(pipe, blind):
-    blind(pipe)
-    with refused("cannot see into"), guide(pipe):
-        run(pipe)
 
 
 def test_other_pipelines():

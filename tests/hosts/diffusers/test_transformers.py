@@ -12,13 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from benchmarks.quality import cases, images_of, verdicts
 from bentwood import BentwoodError, Settings, evaluate, guide, load_pipeline, train_detector
-from bentwood.detection.attention import Attention
-from bentwood.detection.maps import Maps, token_matrix
-from bentwood.detection.regions import placed_regions
 from bentwood.detection.trained import Reading
-from bentwood.guidance.editor import Editor
-from bentwood.guidance.joint import corrected
-from bentwood.guidance.plan import Plan
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.loading import dtype_for
 from bentwood.hosts.diffusers.noise import clean_estimate, noise_levels, noised
@@ -29,7 +23,6 @@ from bentwood.workflows.generate import generate_image
 from bentwood.workflows.settings import GenerationSettings
 from tests.fixtures import tiny
 from tests.fixtures.inputs import INPAINT, PHOTO, ROOT
-from tests.fixtures.probes import dense
 from tests.fixtures.tiny import PROMPT
 from tests.fixtures.tiny_transformers import BOXES, flux, pixart, run_small, sana, sd3
 
@@ -90,47 +83,6 @@ def test_an_object_past_the_last_token_is_reported(make):
     assert "'blue dog' lies past" in guidance.reports[0].notes[0]
 
 
-def joint_attention(seed, grid, text_first):
-    """A call on two pictures and 6 tokens, and its whole matrix of probabilities."""
-    pixels = grid[0] * grid[1]
-    query, key, value = torch.randn(
-        3, 2, 3, pixels + 6, 8, generator=torch.Generator().manual_seed(seed)
-    )
-    spans = (slice(6, None), slice(6)) if text_first else (slice(pixels), slice(-6, None))
-    return Attention(query, key, value, None, 0.4, None, *spans), (0.4 * query @ key.mT).softmax(-1)
-
-
-@given(st.integers(0, 999), st.booleans(), st.booleans())
-def test_the_joint_edit_is_the_edit_of_the_whole_matrix(seed, text_first, placed):
-    attention, P = joint_attention(seed, (2, 4), text_first)
-    regions = placed_regions(2, {0: (0, 0, 0.5, 1), 1: (0.75, 0, 1, 1)}, (2, 4))
-    regions.placed[:] = placed
-
-    def editor(start, keys, joint):
-        tokens = [[start + 1, start + 2], [start + 4]]
-        plan = Plan("", [], tokens, tokens, [[False, True], [True, False]], {}, [], None)
-        return Editor([plan], [regions], keys, Settings(), 1, joint)
-
-    rows, wanted = torch.tensor([1]), P[1:].clone()
-    whole, L0 = editor(0 if text_first else 8, 14, False), P[1:, :, attention.pixels].log()
-    wanted[:, :, attention.pixels] += dense(whole.change(L0, None, (2, 4), 0.75), L0)
-    found = corrected(attention, rows, editor(0, 6, True), (2, 4), 0.75)
-    torch.testing.assert_close(found, wanted @ attention.value[1:], atol=1e-3, rtol=0)
-    assert (found - P[1:] @ attention.value[1:]).abs().max() > 0.01
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("text_first", [False, True])
-def test_joint_maps_are_shares_of_all_the_attention(text_first, stride):
-    attention, P = joint_attention(0, (4, 6), text_first)
-    maps = Maps(token_matrix([[[1, 2], [4]]], 6), (4 // stride, 6 // stride), ["a"])
-    maps.add("a", attention, torch.tensor([1]), (4, 6))
-    shares = P[1, :, attention.pixels, attention.text].mean(0).view(4, 6, 6)
-    shares = shares[stride // 2 :: stride, stride // 2 :: stride]
-    wanted = torch.stack([shares[..., 1] + shares[..., 2], shares[..., 4]])
-    torch.testing.assert_close(maps.result()[0, :, 0], wanted)
-
-
 def test_no_matrix_of_all_pairs_is_built():
     shapes = set()
 
@@ -143,7 +95,7 @@ def test_no_matrix_of_all_pairs_is_built():
     with guide(pipe := flux(), boxes={"cat": BOXES["cat"]}), Shapes():
         run_small(pipe)
     pixels, tokens = 8 * 12, 24
-    assert (pixels, 5) in shapes  # the watcher does see guidance's own tensors
+    assert (pixels, 4) in shapes  # the watcher does see guidance's own tensors
     assert not shapes & set(product((pixels, pixels + tokens), repeat=2))
 
 

@@ -60,7 +60,7 @@ def test_the_papers_map_is_the_mean_logit_of_the_nouns_tokens():
     logits = torch.randn(1, 3, 6, 5, generator=torch.Generator().manual_seed(0))
     maps = Maps(torch.tensor([[[0.0, 1, 1, 0, 0]]]), (2, 3), ["a"], "logits")
     keys = torch.eye(5).expand(1, 3, 5, 5)
-    maps.add("a", Attention(logits, keys, keys, None, 1, None), torch.arange(1), (2, 3))
+    maps.add("a", Attention(logits, keys, keys, None, 1, None), slice(1), (2, 3))
     torch.testing.assert_close(maps.result().flatten(), logits[0, ..., 1:3].mean((0, 2)))
 
 

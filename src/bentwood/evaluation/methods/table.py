@@ -89,10 +89,10 @@ class Method:
     ) -> Output:
         prompts, seeds = [case.prompt for case in cases], [case.seed for case in cases]
         with family_of(pipe).eager(), ExitStack() as stack:
+            if self.guidance:  # first, so that it corrects the structured attention
+                stack.enter_context(guide(pipe, preset=self.guidance, detector=detector))
             if self.structured:
                 stack.enter_context(self.structured.attach(pipe, prompts, length))
-            if self.guidance:
-                stack.enter_context(guide(pipe, preset=self.guidance, detector=detector))
             call = self.excite.generate if self.excite else generate
             return call(pipe, prompts, seeds, **options)
 

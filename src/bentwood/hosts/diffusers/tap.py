@@ -1,11 +1,13 @@
-"""See, and replace, the result of an attention module's `scaled_dot_product_attention` call.
+"""See, and replace, the attention inside diffusers' attention modules.
 
-The module keeps its own processor, so LoRA, IP-Adapter and fused projections work as they did.
+A module keeps its own processor, so LoRA, IP-Adapter and fused projections work as they did: its
+`scaled_dot_product_attention` call is met. A processor that makes no such call has a twin that
+does, for the calls that are listened to. Plain cross-attention takes a shorter way.
 """
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -15,13 +17,50 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from bentwood.core.errors import UnsupportedError
-from bentwood.core.hooks import Hook
+from bentwood.core.hooks import shadowed, wrapped
 from bentwood.detection.attention import Attention
+from bentwood.hosts.diffusers.plain import PlainAttention
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
-
+_SPLITTING = {Tensor.view, Tensor.unflatten, Tensor.reshape}  # as into heads
+_TWINS = {
+    "AttnProcessor": "AttnProcessor2_0",
+    "SlicedAttnProcessor": "AttnProcessor2_0",
+    "XFormersAttnProcessor": "AttnProcessor2_0",
+    "XFormersJointAttnProcessor": "JointAttnProcessor2_0",
+    "IPAdapterAttnProcessor": "IPAdapterAttnProcessor2_0",
+    "IPAdapterXFormersAttnProcessor": "IPAdapterAttnProcessor2_0",
+}
 
 Listener = Callable[[Attention], Tensor]
+
+
+def _twin(processor: Any) -> Any:
+    """The processor on torch's own attention, with the same weights; None if it is on that."""
+    name = _TWINS.get(type(processor).__name__)
+    if not (name or hasattr(processor, "_attention_backend")):
+        return None
+    from diffusers.models import attention_processor
+
+    twin = copy(processor)
+    twin.__class__ = getattr(attention_processor, name) if name else type(processor)
+    twin._attention_backend = "native"
+    return twin
+
+
+def _hear(listener: Listener, *args: Any, **kwargs: Any) -> Tensor:
+    """Give the listener a call of `scaled_dot_product_attention` with these arguments."""
+    run: Any = partial(F.scaled_dot_product_attention, *args, **kwargs)
+    given = dict(zip(_PARAMETERS, args, strict=False), **kwargs)
+    query, key, value, bias = given["query"], given["key"], given["value"], given.get("attn_mask")
+    scale, device = given.get("scale") or query.shape[-1] ** -0.5, query.device.type
+    if not torch.is_autocast_enabled(device):
+        return listener(Attention(query, key, value, bias, scale, run))
+    dtype = torch.get_autocast_dtype(device)  # the stock call keeps it, and the listener does not
+    query, key, value = (x.to(dtype) for x in (query, key, value))
+    run = torch.autocast(device, dtype)(run)
+    with torch.autocast(device, enabled=False):
+        return listener(Attention(query, key, value, bias, scale, run))
 
 
 class _FirstCall(TorchFunctionMode):
@@ -29,53 +68,52 @@ class _FirstCall(TorchFunctionMode):
 
     def __init__(self, listener: Listener) -> None:
         super().__init__()
-        self.listener = listener
-        self.met = False
+        self.listener, self.met, self.ran = listener, False, False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if self.met or func is not F.scaled_dot_product_attention:
-            return func(*args, **(kwargs or {}))
-        self.met, run = True, partial(func, *args, **(kwargs or {}))
-        given = dict(zip(_PARAMETERS, args, strict=False)) | (kwargs or {})
-        query, key, value = given["query"], given["key"], given["value"]
-        scale, device = given.get("scale") or query.shape[-1] ** -0.5, query.device.type
-        if torch.is_autocast_enabled(device):  # the stock call keeps it, and the listener does not
-            dtype = torch.get_autocast_dtype(device)
-            query, key, value = (x.to(dtype) for x in (query, key, value))
-            run = torch.autocast(device, dtype)(run)
-        with torch.autocast(device, enabled=False):
-            return self.listener(Attention(query, key, value, given.get("attn_mask"), scale, run))
+        if func is F.scaled_dot_product_attention and not self.met:
+            self.met = True
+            return _hear(self.listener, *args, **(kwargs or {}))
+        self.ran = self.ran or func in _SPLITTING
+        return func(*args, **(kwargs or {}))
+
+
+def _watch(module: Any, listener: Listener, run: Callable[[], Any]) -> Any:
+    twin = _twin(module.processor)
+    swap = shadowed(module, "processor", twin) if twin else nullcontext()
+    with swap, _FirstCall(listener) as mode:
+        output = run()
+    if mode.ran and not mode.met:  # a step cache runs no attention at all
+        raise UnsupportedError(
+            f"Guidance cannot see into {type(module.processor).__name__}, which does not call "
+            "scaled_dot_product_attention; use one of diffusers' own attention processors."
+        )
+    return output
 
 
 @contextmanager
 def tap(modules: Mapping[str, Any], listen: Callable[[str], Listener | None]) -> Iterator[None]:
-    """Hook attention modules. Before each call, `listen(name)` may give a listener for it."""
-    modes: dict[int, _FirstCall] = {}  # by thread, as torch keeps them
+    """Before each call of a module, `listen(name)` may give a listener for it.
 
-    def leave() -> bool:
-        """Whether a listener was waiting in vain."""
-        if mode := modes.pop(threading.get_ident(), None):
-            mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-        return bool(mode and not mode.met)
+    Of two taps on one module, the earlier one's listener hears first.
+    """
+    plain = PlainAttention()
 
-    def before(name: str, *_: Any) -> None:
-        leave()  # Ctrl-C skips even the hooks that are always called
-        if listener := listen(name):
-            modes[threading.get_ident()] = mode = _FirstCall(listener)
-            mode.__enter__()  # type: ignore[no-untyped-call]
+    def forward(name: str, module: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+        # Another library may have wrapped this wrapper, which then outlives the block.
+        if not (attached and (listener := listen(name))):
+            return original(*args, **kwargs)
+        if plain.takes(module, original, args, kwargs):
+            return plain.run(module, partial(_hear, listener), *args, **kwargs)
+        return _watch(module, listener, partial(original, *args, **kwargs))
 
-    def after(module: Any, _: Any, output: Any) -> None:
-        if leave() and output is not None:
-            raise UnsupportedError(
-                f"Guidance cannot see into {type(module.processor).__name__}; turn attention "
-                "slicing and xformers off, and keep diffusers' native attention backend."
-            )
-
-    with ExitStack() as hooks:
-        for name, module in modules.items():
-            hooks.enter_context(module.register_forward_pre_hook(Hook(before, name)))
-            hooks.enter_context(module.register_forward_hook(Hook(after), always_call=True))
-        hooks.callback(leave)
-        yield
+    attached = True
+    try:
+        with ExitStack() as stack:
+            for name, module in modules.items():
+                stack.enter_context(wrapped(module, "forward", partial(forward, name, module)))
+            yield
+    finally:
+        attached = False

@@ -78,9 +78,8 @@ class Probe:
 
         def read(name: str, attention: Attention) -> Tensor:
             attention, layer_grid = family.layers.locate(name, attention, grid, length)
-            rows = torch.arange(len(texts), device=attention.query.device)
             for maps in gathered:
-                maps.add(name, attention, rows, layer_grid)
+                maps.add(name, attention, slice(len(texts)), layer_grid)
             if name == family.layers.read[-1]:
                 raise _SeenEnough
             return attention.output()

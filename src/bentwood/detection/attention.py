@@ -102,6 +102,7 @@ class Layers:
     levels: dict[str, int]  # how often the grid is halved before each, in the order that they run
     read: list[str]  # those whose maps the untrained detector takes
     joint: Literal["text first", "text last"] | None = None  # None is cross-attention
+    padding: int = 0  # with the text last: it follows the image's tokens at a multiple of this
 
     @property
     def read_level(self) -> int:
@@ -128,6 +129,7 @@ class Layers:
         if self.joint == "text first":
             pixels = slice(length, length + count)
         elif self.joint:
-            pixels, text = slice(count), slice(-length, None)
+            start = count + -count % self.padding if self.padding else queries - length
+            pixels, text = slice(count), slice(start, start + length)
         a = attention
         return Attention(a.query, a.key, a.value, a.bias, a.scale, a.output, pixels, text), grid

@@ -18,8 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from bentwood.core.errors import InputError, UnsupportedError, check_choice
 from bentwood.core.hooks import Hook, named_layers
-from bentwood.detection.attention import Grid
-from bentwood.models.image_model import ImageModel, first_tensor
+from bentwood.models.image_model import ImageModel, TokenGrid, first_tensor
 
 
 @dataclass(frozen=True)
@@ -29,19 +28,21 @@ class Layer:
     shape: tuple[int, int, int]  # channels, height, width
 
 
-def _tensor(output: Any, grid: Grid | None) -> Tensor | None:
+def _tensor(output: Any, grid: TokenGrid | None) -> Tensor | None:
     """A layer's main output. A joint block returns the text's tokens, and then the image's."""
     x = tree_leaves(output)[-1] if grid else first_tensor(output)
-    return x if x is not None and x.is_floating_point() and x.ndim in (2, 3, 4) else None
+    if x is None or not x.is_floating_point():
+        return None
+    return x if x.ndim in (2, 3, 4) or (x.ndim == 5 and x.shape[2] == 1) else None  # or one frame
 
 
-def _maps(x: Tensor, grid: Grid | None) -> Tensor:
+def _maps(x: Tensor, grid: TokenGrid | None) -> Tensor:
     """(n, channels, height, width). A vector is one pixel; other tokens, a square or a row."""
     if x.ndim != 3:
-        return x if x.ndim == 4 else x[:, :, None, None]
+        return x.flatten(1, -3) if x.ndim > 3 else x[:, :, None, None]
     side = math.isqrt(count := x.shape[1])
-    height, width = grid or ((side, side) if side**2 == count else (1, count))
-    return x[:, : height * width].mT.unflatten(2, (height, width))
+    height, width, start = grid or ((side, side, 0) if side**2 == count else (1, count, 0))
+    return x[:, start : start + height * width].mT.unflatten(2, (height, width))
 
 
 def _parts(module: nn.Module) -> dict[str, nn.Module]:
@@ -57,7 +58,7 @@ def editing(
     module: nn.Module,
     layer: str,
     edit: Callable[[Tensor], Tensor],
-    grids: Mapping[nn.Module, Grid] = ImageModel.grids,
+    grids: Mapping[nn.Module, TokenGrid] = ImageModel.grids,
 ) -> Iterator[None]:
     """Pass the layer's output, as maps, through `edit`. A call that skips the layer raises."""
     parts, ran = _parts(module), set[int]()  # the threads in which it ran
@@ -65,12 +66,12 @@ def editing(
 
     def after_layer(part: nn.Module, _: Any, output: Any) -> Any:
         ran.add(threading.get_ident())
-        x = _tensor(output, grids.get(part))
+        x = _tensor(output, grid := grids.get(part))
         if x is None:
             raise UnsupportedError(f"The layer {layer!r} gives no feature maps; name another.")
-        y = edit(_maps(x, grids.get(part)))
-        if x.ndim == 3:  # a reference image's tokens may follow
-            y = torch.cat([y.flatten(2).mT, x[:, y[0, 0].numel() :]], 1)
+        y, start = edit(_maps(x, grid)), grid.start if grid else 0
+        if x.ndim == 3:  # the text's tokens or a reference image's may lie around the image's
+            y = torch.cat([x[:, :start], y.flatten(2).mT, x[:, start + y[0, 0].numel() :]], 1)
         y = y.view(x.shape)
         return tree_map(lambda leaf: y if leaf is x else leaf, output)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from PIL import Image
@@ -15,6 +15,14 @@ from bentwood.core.devices import seeded
 from bentwood.core.errors import InputError, memory_errors
 from bentwood.core.hooks import eager
 from bentwood.media.images import to_images
+
+
+class TokenGrid(NamedTuple):
+    """Where an image lies among a layer's tokens."""
+
+    height: int
+    width: int
+    start: int = 0
 
 
 def first_tensor(output: Any) -> Tensor | None:
@@ -55,7 +63,7 @@ class ImageModel(ABC):
     heavy = False  # memory holds the activations of one image only
     noise: tuple[float, float] | None = None  # in a denoiser: the levels at which a bend acts
     settings: Mapping[str, Any] = MappingProxyType({})  # what else decides its images
-    grids: Mapping[nn.Module, tuple[int, int]] = MappingProxyType({})  # of layers that give tokens
+    grids: Mapping[nn.Module, TokenGrid] = MappingProxyType({})  # of layers that give tokens
 
     @property
     @abstractmethod

@@ -40,6 +40,8 @@ class Segment:
     dropped: int = 0  # how many of the text's first tokens are left out
     windows: bool = False  # a longer text may come in windows, each with a start and an end token
     rewrite: Callable[[str], str] = str  # what is done to the text first, such as a chat template
+    templated: bool = False  # the rewritten text has its own start and end tokens
+    padded_left: bool = False
     encoder: Any = None  # the text encoder, if it needs nothing but the token ids
     channel: int = 0  # the first of the embeddings' channels that it fills
     layouts: Mapping[str, Layout] = field(default_factory=dict)  # of prompts encoded elsewhere
@@ -51,6 +53,20 @@ class Segment:
 
     def layout(self, prompt: str) -> Layout:
         return self.layouts.get(prompt, Layout())
+
+
+def chat_segment(tokenizer: Any, length: int, **options: Any) -> Segment:
+    """The prompt as the user's turn in the tokenizer's chat template, which takes `options`."""
+
+    def rewrite(text: str) -> str:
+        messages = [{"role": "user", "content": text}]
+        return str(
+            tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, **options
+            )
+        )
+
+    return Segment(tokenizer, length, rewrite=rewrite)
 
 
 def rewritten_offsets(segment: Segment, text: str) -> Callable[[int], int]:
@@ -74,6 +90,10 @@ def token_positions(
     )["offset_mapping"][segment.dropped :]
     special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
     before, after = special[0], special[-1]  # CLIP has both, T5 an end token, Gemma a start token
+    if segment.templated:
+        before = after = 0
+    if segment.padded_left:
+        before = max(before, segment.length - after - len(offsets))
     seen = list(zip(range(before, segment.length - after), offsets, strict=False))
     # A range begins where its first letter lands, since a rewriting may trim what comes before.
     return [

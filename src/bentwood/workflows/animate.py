@@ -69,16 +69,17 @@ def _generator_scene(generator: Generator, seed: int, count: int) -> Scene:
 def _pipeline_scene(pipe: Any, prompt: str, seed: int, count: int, options: Any) -> Scene:
     options = with_defaults(pipe, options)
     sides = (options[side] // pipe.vae_scale_factor for side in ("height", "width"))
-    family, shape = family_of(pipe), (1, pipe.vae.config.latent_channels, *sides)
+    family = family_of(pipe)
+    shape = (1, family.channels, *sides)
     generators = (torch.Generator().manual_seed(seed + key) for key in range(count))
     keys = torch.cat([torch.randn(shape, generator=generator) for generator in generators])
 
     @lru_cache(1)
     def denoised(place: float, _: Bend | None) -> Tensor:
-        noise = family.pack(keys if count == 1 else on_loop(keys, 0, place))
+        noise = family.initial(keys if count == 1 else on_loop(keys, 0, place))
         noise = noise.to(family.denoiser.dtype)
         output = generate(pipe, [prompt], [seed], latents=noise, output_type="latent", **options)
-        return family.unpack(output.images, shape[-1])
+        return family.final(output.images, shape[-1])
 
     @torch.no_grad()
     def scene(place: float, bend: Bend) -> Image.Image:

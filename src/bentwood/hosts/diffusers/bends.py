@@ -14,12 +14,12 @@ from bentwood.bending.layers import editing
 from bentwood.bending.stage import DECODER, Stage, Tile, part_name
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import Hook, eager, wrapped
-from bentwood.detection.attention import Grid
 from bentwood.guidance.schedule import Step
 from bentwood.hosts.diffusers.callers import called_by_another
 from bentwood.hosts.diffusers.clock import Clock
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.families.base import Family
+from bentwood.models.image_model import TokenGrid
 
 Masks = Callable[[], Tensor | None]  # (images, 1, height, width) now; None is nowhere
 
@@ -51,7 +51,7 @@ class _Tiles(threading.local):
         latents, tile = self._latents, self._tile
         if latents is None or tile is None or tile.shape[2:] == latents.shape[2:]:
             return stage(x)
-        (height, width), factor = latents.shape[2:], x.shape[2] // tile.shape[2]
+        (height, width), factor = latents.shape[-2:], x.shape[2] // tile.shape[-2]
         offset = int(tile.storage_offset() - latents.storage_offset()) % (height * width)
         top, left = divmod(offset, width)
         return stage(x, Tile(factor * top, factor * left, (factor * height, factor * width)))
@@ -64,13 +64,13 @@ class _Passes:
         self._family, self._clock, self._masks = family, Clock(family), masks
         self._steps: dict[int, Step] = {}  # by thread
         self._reached: dict[Stage, bool] = {}
-        self.grids: dict[nn.Module, Grid] = {}
+        self.grids: dict[nn.Module, TokenGrid] = {}
 
     def note(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not called_by_another(self._family.pipe):
-            step = self._clock.step(self._family.arguments(args, kwargs))
+            step = self._clock.step(given := self._family.arguments(args, kwargs))
             self._steps[threading.get_ident()] = step
-            self.grids |= dict.fromkeys(self._family.blocks.values(), step.grid)
+            self.grids |= self._family.token_grids(given, step.grid)
 
     def warn_if_unreached(self) -> None:
         for low, high in (s.noise for s, was in self._reached.items() if s.noise and not was):

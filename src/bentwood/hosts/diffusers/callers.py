@@ -23,6 +23,11 @@ def caller() -> Any:
     return (frame := _call_frame(sys._getframe())) and frame.f_locals["self"]
 
 
+def call_variables() -> dict[str, Any]:
+    """The local variables of that pipeline's call."""
+    return dict(frame.f_locals) if (frame := _call_frame(sys._getframe())) else {}
+
+
 def called_by_another(pipe: Any) -> bool:
     return caller() not in (None, pipe)
 

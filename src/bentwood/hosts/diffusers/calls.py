@@ -1,20 +1,29 @@
 """Follow a pipeline's call from outside: its prompts, and the batch rows that carry them."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import Hook, wrapped
+from bentwood.hosts.diffusers.callers import call_variables
 from bentwood.hosts.diffusers.embeddings import aligned
+from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.prompts.tokens import Segment
+
+Text = Tensor | list[Tensor]  # (images, tokens, channels), or each image's at its own length
+
+
+def _padded(text: Text) -> Tensor:
+    return text if isinstance(text, Tensor) else pad_sequence(text, batch_first=True)
 
 
 def expanding(pipe: Any, segment: Segment) -> Segment:
@@ -31,6 +40,7 @@ class Call:
     given: Arguments  # to `encode_prompt`
     embeddings: Tensor  # (images, tokens, channels); a prompt's images are adjacent
     encode_empty: Callable[[], Tensor]  # a UNet's unconditional text, (1, tokens, channels)
+    others: Sequence[Any] = ()  # the other results of `encode_prompt`, such as the negative's
 
     def prompts(self, argument: str, fallback: str | Sequence[str] | None) -> list[str]:
         """Each image's text. `fallback` is the text behind prompt_embeds."""
@@ -46,11 +56,11 @@ class Call:
             )
         return [text for text in texts for _ in range(repeats)]
 
-    def rows_in(self, text: Tensor) -> tuple[slice, ...]:
+    def rows_in(self, text: Text) -> tuple[slice, ...]:
         """Found by their content, since pipelines order and drop the other rows as they like."""
-        size, wanted = len(self.embeddings), self.embeddings.to(text)
+        size, wanted = len(self.embeddings), self.embeddings.to(text[0])
         runs = (slice(start, start + size) for start in range(0, len(text), size))
-        return tuple(rows for rows in runs if torch.equal(text[rows], wanted))
+        return tuple(rows for rows in runs if torch.equal(_padded(text[rows]), wanted))
 
     def segments(self, family: Family) -> dict[str, Segment]:
         """Where each tokenizer's tokens are. One whose encoder is left out fills in zeros."""
@@ -72,23 +82,43 @@ class Call:
         return aligned(segment, prompts, self.embeddings) if given else segment
 
 
+@contextmanager
 def watch_prompts(
     pipe: Any, on_call: Callable[[Call], None], before: Callable[[], None] = lambda: None
-) -> AbstractContextManager[None]:
+) -> Iterator[None]:
     """Report each use of `encode_prompt` on this one pipeline."""
+    given: dict[str, Any] = {}  # to the last use
 
     def encode_prompt(original: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal given
         before()
+        bound = inspect.signature(original).bind(*args, **kwargs).arguments.items()
+        # Z-Image writes its chat template into the list of prompts.
+        given = {key: [*value] if isinstance(value, list) else value for key, value in bound}
         result = original(*args, **kwargs)
-        given = inspect.signature(original).bind(*args, **kwargs).arguments
         shared = {key: given[key] for key in ("device", "lora_scale") if key in given}
         empty = partial(original, "", num_images_per_prompt=1, do_classifier_free_guidance=True)
-        on_call(Call(given, result[0], lambda: empty(**shared)[1]))
+        on_call(Call(given, _padded(result[0]), lambda: empty(**shared)[1], result[1:]))
         return result
+
+    def prepare_latents(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Report what the pipeline does to the embeddings outside `encode_prompt`."""
+        if (running := call_variables()).get("self") is pipe:
+            before()
+            text, count = running["prompt_embeds"], running["num_images_per_prompt"]
+            source = {"prompt_embeds": text} if running["prompt"] is None else given
+            missing = running["batch_size"] * count // len(text)  # img2img has repeated them
+            embeddings = _padded(text).repeat_interleave(missing, 0)
+            on_call(Call(source | {"num_images_per_prompt": count}, embeddings, Tensor))
+        return original(*args, **kwargs)
 
     if isinstance(pipe.encode_prompt, Hook):
         raise UnsupportedError("This pipeline is already guided; leave that `with` block first.")
-    return wrapped(pipe, "encode_prompt", encode_prompt)
+    with ExitStack() as stack:
+        stack.enter_context(wrapped(pipe, "encode_prompt", encode_prompt))
+        if family_of(pipe).bypasses_encode_prompt:
+            stack.enter_context(wrapped(pipe, "prepare_latents", prepare_latents))
+        yield
 
 
 class PromptRows:
@@ -97,15 +127,20 @@ class PromptRows:
     def __init__(self, call: Call, negatives: Sequence[Call]) -> None:
         """`negatives` are texts that get passes of their own."""
         self._call, self._negatives = call, negatives
-        self._rows: dict[Tensor, tuple[slice, ...]] = {}  # a tensor is a key by its identity
+        self._rows: dict[tuple[Tensor, ...], tuple[slice, ...]] = {}  # by the tensors' identity
 
-    def __call__(self, text: Tensor) -> tuple[slice, ...]:
-        if text not in self._rows:
+    def _is_negative(self, text: Text) -> bool:
+        returned = any(text is other for other in self._call.others)
+        return returned or any(negative.rows_in(text) for negative in self._negatives)
+
+    def __call__(self, text: Text) -> tuple[slice, ...]:
+        key = (text,) if isinstance(text, Tensor) else tuple(text)
+        if key not in self._rows:
             rows = self._call.rows_in(text)
-            if not (rows or any(negative.rows_in(text) for negative in self._negatives)):
+            if not (rows or self._is_negative(text)):
                 raise UnsupportedError(
                     "The denoiser got text that this pipeline's call did not encode; keep the "
                     "prompt the same through the steps."
                 )
-            self._rows = dict([*self._rows.items()][-1:]) | {text: rows}
-        return self._rows[text]
+            self._rows = dict([*self._rows.items()][-1:]) | {key: rows}
+        return self._rows[key]

@@ -35,6 +35,6 @@ class Clock:
         if scheduler.timesteps is not self._timesteps:
             self.levels, self._grid = noise_levels(scheduler), self._family.grid(given)
             self._timesteps = scheduler.timesteps
-        index = min(_index(scheduler, given["timestep"]), len(self.levels) - 1)
+        index = min(_index(scheduler, given.get("timestep")), len(self.levels) - 1)
         lower = (level for level in self.levels[index:] if level < self.levels[index])
         return Step(self.levels[index], next(lower, 0.0), self._grid)

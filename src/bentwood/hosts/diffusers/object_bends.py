@@ -71,7 +71,8 @@ class ObjectBends:
         best: tuple[float, Session, int] | None = None
         for run in self._runs:
             if run.latents is not None and run.latents[0].numel() == latent.numel():
-                theirs = _signature(self._family.unpack(run.latents, latent.shape[3]))
+                theirs = self._family.unpack(run.latents, latent.shape[-1])
+                theirs = _signature(self._family.unscaled(theirs))
                 match, image = (theirs @ _signature(latent)[0].to(theirs)).max(0)
                 if float(match) > (best[0] if best else SAME):
                     best = float(match), run.session, int(image)
@@ -84,7 +85,7 @@ class ObjectBends:
 
     def _decode_bent(self, latent: Tensor, key: str) -> Tensor:
         with shadowed(self._thread, "bending", True), self._host.attach(self._decoder[key]):
-            return self._family.pipe.vae.decode(latent).sample[0]
+            return self._family.pipe.vae.decode(latent).sample[0].flatten(0, -3)
 
     def _decode(self, decode: Any, latents: Tensor, *args: Any, **kwargs: Any) -> Any:
         output, pipe = decode(latents, *args, **kwargs), self._family.pipe
@@ -96,7 +97,8 @@ class ObjectBends:
         for row, latent in enumerate(latents.split(1)):
             session, image = (last, row) if in_call else self._source(latent)
             bent = partial(self._decode_bent, latent)
-            result[row] = composite(session, image, plain[row], self._decoder, bent)
+            still = plain[row].flatten(0, -3)  # a video VAE gives one frame
+            result[row] = composite(session, image, still, self._decoder, bent).view_as(plain[row])
         return tree_map(lambda leaf: result if leaf is plain else leaf, output)
 
     def _masks(self, key: str) -> Tensor | None:

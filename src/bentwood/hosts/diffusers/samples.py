@@ -48,18 +48,11 @@ def sample_prompts(pipe: Any, samples: Sequence[str] | str | None) -> list[str]:
     return prompts
 
 
-def _row(index: int, given: Mapping[str, Any]) -> dict[str, Any]:
-    """FLUX's places of tokens are the same for every row."""
-    shared = {name: ids.cpu() for name, ids in given.items() if name.endswith("_ids")}
-    rows = {name: value for name, value in given.items() if name not in (*shared, "timestep")}
-    return dict(tree_map_only(Tensor, lambda tensor: tensor[index][None].cpu(), rows)) | shared
-
-
 def make_samples(
     family: Family, prompts: Sequence[str], options: Mapping[str, Any]
 ) -> list[Sample]:
     """Each prompt once, or in turns until two calls' worth are made."""
-    size, made = (options["height"], options["width"]), []
+    size, made = (options["height"], options["width"]), list[Sample]()
     given: dict[str, Any] = {}
     work = list(
         enumerate(islice(cycle(prompts), max(len(prompts), 2 * batch_size(size))), FIRST_SEED)
@@ -78,7 +71,7 @@ def make_samples(
             output = generate(
                 family.pipe, texts, seeds, literal=True, output_type="latent", **options
             )
-            latents = family.unpack(output.images, width).float().cpu()
-            rows = range(-len(group), 0)  # the prompts' rows end the batch
-            made += [Sample(latents[row][None], _row(row, given)) for row in rows]
+            latents = family.final(output.images, width).float().cpu()
+            rows = tree_map_only(Tensor, Tensor.cpu, family.conditions(given, len(group)))
+            made += map(Sample, latents.split(1), rows)
     return made

@@ -21,24 +21,23 @@ def upcast(vae: Any) -> Iterator[None]:
             vae.half()
 
 
-def _mean_and_scale(vae: Any, like: Tensor) -> tuple[Tensor, Tensor]:
+def mean_and_scale(vae: Any, like: Tensor) -> tuple[Tensor, Tensor]:
     mean, std = (
         like.new_tensor(vae.config.get(key) or usual).view(-1, 1, 1)
         for key, usual in (("latents_mean", 0), ("latents_std", 1))
     )
-    return mean + (vae.config.get("shift_factor") or 0), vae.config.scaling_factor / std
+    return mean + (vae.config.get("shift_factor") or 0), vae.config.get("scaling_factor", 1) / std
 
 
 @torch.no_grad()
 def encode(vae: Any, images: Tensor) -> Tensor:
     with upcast(vae):
         encoded = vae.encode((2 * images - 1).to(vae.dtype))
-    latents = (encoded.latent_dist.mode() if "latent_dist" in encoded else encoded[0]).float()
-    mean, scale = _mean_and_scale(vae, latents)
-    return (latents - mean) * scale
+    latents: Tensor = encoded.latent_dist.mode() if "latent_dist" in encoded else encoded[0]
+    return latents.float()
 
 
-def decode(vae: Any, latents: Tensor, device: torch.device) -> Tensor:
-    mean, scale = _mean_and_scale(vae, latents)
+def decode(vae: Any, latents: Tensor) -> Tensor:
     with upcast(vae):
-        return vae.decode((latents / scale + mean).to(device, vae.dtype)).sample.float() / 2 + 0.5
+        images: Tensor = vae.decode(latents.to(vae.dtype)).sample
+    return images.float() / 2 + 0.5

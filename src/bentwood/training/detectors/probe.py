@@ -44,7 +44,7 @@ class Probe:
         groups = batches(images, self._size)
         latents = torch.cat([self._family.encode(torch.cat(group)).cpu() for group in groups])
         labels = (rng.permutation([*scene.boxes]).tolist() for scene in scenes)
-        tokenizer = self._family.pipe.tokenizer
+        tokenizer = self._family.tokenizer
         work = [(i, text) for i, names in enumerate(labels) for text in captions(tokenizer, names)]
         for column in range(levels.shape[1]):
             noise = torch.from_numpy(rng.standard_normal(latents.shape, dtype=np.float32))
@@ -87,7 +87,8 @@ class Probe:
         modules = {name: family.modules[name] for name in family.read_by_trained()}
         # It ends in the first step, but some schedulers need several.
         size = {"height": self._size[0], "width": self._size[1]}
-        options = with_defaults(pipe, size | {"num_inference_steps": 4, "guidance_scale": 1})
+        short = {"num_inference_steps": 4, "guidance_scale": family.unguided_scale}
+        options = with_defaults(pipe, size | short)
         with (
             family.eager(),
             watch_prompts(pipe, calls.append),

@@ -12,7 +12,13 @@ from bentwood.hosts.diffusers.families.sana import Sana
 from bentwood.hosts.diffusers.families.sd3 import StableDiffusion3
 from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
 
-FAMILIES: tuple[type[Family], ...] = (StableDiffusion, StableDiffusion3, Flux, PixArt, Sana)
+FAMILIES: tuple[type[Family], ...] = (
+    StableDiffusion,
+    StableDiffusion3,
+    Flux,
+    PixArt,
+    Sana,
+)
 
 
 def is_pipeline(model: object) -> bool:
@@ -22,8 +28,7 @@ def is_pipeline(model: object) -> bool:
 def family_of(pipe: Any) -> Family:
     """Describe the pipeline, or say why it cannot be steered."""
     for family in (kind(pipe) for kind in FAMILIES):
-        classes = [kind.__name__ for kind in type(family.denoiser).__mro__]
-        if family.denoiser_class in classes and hasattr(pipe, "encode_prompt") and family.modules:
+        if family.fits():
             return family
     raise UnsupportedError(
         f"{type(pipe).__name__} is not of a supported family; use a pipeline of one of these: "

@@ -6,18 +6,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import eager
 from bentwood.detection.attention import Grid, Layers
 from bentwood.hosts.diffusers import vae
+from bentwood.models.image_model import TokenGrid
 from bentwood.prompts.tokens import Segment
 
-STACKS = ("transformer_blocks", "single_transformer_blocks")
+ATTENTIONS = ("attn", "attn2", "attention")  # a block's name for the one that sees the text
+# diffusers checkpoints a decoder by whole stages, which takes a quarter more memory, and Sana's
+# not at all.
+DECODER_BLOCKS = ("ResnetBlock2D", "ResBlock", "EfficientViTBlock")
 READ_DEPTHS = (0.35, 0.8)  # the part of each stack in which objects show best
 
 BLOCKED = "The model's safety checker blacked an image out."
@@ -30,11 +36,28 @@ class Family(ABC):
     denoiser_class: ClassVar[str]
     part: ClassVar[str] = "transformer"  # the pipeline's name for its denoiser
     joint: ClassVar[Literal["text first", "text last"] | None] = None
+    stacks: ClassVar[tuple[str, ...]] = ("transformer_blocks", "single_transformer_blocks")
+    merged: ClassVar[tuple[str, ...]] = ()  # stacks that return text and image as one sequence
+    text: ClassVar[str] = "encoder_hidden_states"  # the denoiser's argument for the embeddings
+    # Whether the pipeline repeats embeddings for each image, and takes given ones, by itself.
+    bypasses_encode_prompt: ClassVar[bool] = False
+    video_vae: ClassVar[bool] = False  # it takes an image as one frame
+    unguided_scale: ClassVar[int] = 1  # the `guidance_scale` that needs no negative's pass
     takes_weights: ClassVar[bool] = False  # whether the commands apply weights and long prompts
 
     def __init__(self, pipe: Any) -> None:
         self.pipe, denoiser = pipe, getattr(pipe, self.part, None)
         self.denoiser: Any = getattr(denoiser, "_orig_mod", denoiser)  # in torch.compile's wrapper
+
+    def fits(self) -> bool:
+        """Whether the pipeline is of this family."""
+        classes = [kind.__name__ for kind in type(self.denoiser).__mro__]
+        known = self.denoiser_class in classes and hasattr(self.pipe, "encode_prompt")
+        return known and bool(self.modules)
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.pipe.tokenizer
 
     @abstractmethod
     def segments(self, given: Arguments, length: int) -> dict[str, Segment]:
@@ -43,7 +66,7 @@ class Family(ABC):
     @cached_property
     def blocks(self) -> dict[str, nn.Module]:
         """A transformer's, in the order in which they run."""
-        stacks = ((stack, getattr(self.denoiser, stack, ())) for stack in STACKS)
+        stacks = ((stack, getattr(self.denoiser, stack, ())) for stack in self.stacks)
         return {f"{name}.{i}": block for name, stack in stacks for i, block in enumerate(stack)}
 
     @cached_property
@@ -53,7 +76,7 @@ class Family(ABC):
         for name, block in self.blocks.items():
             stack, index = name.split(".")
             first, last = (depth * len(getattr(self.denoiser, stack)) for depth in READ_DEPTHS)
-            names.append(f"{name}.{'attn' if hasattr(block, 'attn') else 'attn2'}")
+            names.append(next(f"{name}.{own}" for own in ATTENTIONS if hasattr(block, own)))
             read += names[-1:] * (int(first) <= int(index) < last)
         return Layers(dict.fromkeys(names, 0), read, self.joint)
 
@@ -94,15 +117,38 @@ class Family(ABC):
         height, width = given[self._parameters[0]].shape[-2:]
         return height // self.patch, width // self.patch
 
+    def image_start(self, block: str, given: Arguments) -> int:
+        """How many tokens come before the image's in a block's last output."""
+        return int(given[self.text].shape[1]) if block.startswith(self.merged) else 0
+
+    def token_grids(self, given: Arguments, grid: Grid) -> dict[nn.Module, TokenGrid]:
+        blocks = self.blocks.items()
+        return {block: TokenGrid(*grid, self.image_start(name, given)) for name, block in blocks}
+
+    def conditions(self, given: Arguments, count: int) -> list[dict[str, Any]]:
+        """One pass's arguments for each of its `count` prompts alone. Their rows end the batch."""
+        shared = {name: ids for name, ids in given.items() if name.endswith("_ids")}
+        rows = {name: value for name, value in given.items() if name not in (*shared, "timestep")}
+        picks = (itemgetter([row]) for row in range(-count, 0))
+        return [tree_map_only(Tensor, pick, rows) | shared for pick in picks]
+
     @property
     def time_scale(self) -> float:
         """The denoiser's timestep over the scheduler's."""
         return 1
 
-    def inputs(self, latents: Tensor, timesteps: Tensor) -> dict[str, Tensor]:
+    def inputs(self, latents: Tensor, timesteps: Tensor) -> dict[str, Any]:
         """The arguments that show the denoiser these latents, at the scheduler's timesteps."""
         times = timesteps.to(latents.device) * self.time_scale
         return {self._parameters[0]: self.pack(latents).to(self.denoiser.dtype), "timestep": times}
+
+    def prediction(self, output: Any, width: int) -> Tensor:
+        """The denoiser's output as the scheduler reads it, in the shape of latents."""
+        return self.unpack(output.float(), width)
+
+    @property
+    def channels(self) -> int:
+        return int(self.pipe.vae.config["z_dim" if self.video_vae else "latent_channels"])
 
     def pack(self, latents: Tensor) -> Tensor:
         """(n, channels, height, width) latents, as the pipeline keeps them."""
@@ -111,13 +157,40 @@ class Family(ABC):
     def unpack(self, latents: Tensor, width: int) -> Tensor:
         return latents
 
+    def initial(self, noise: Tensor) -> Tensor:
+        """Noise in the shape of latents, as the pipeline's `latents` argument."""
+        return self.pack(noise)
+
+    def final(self, output: Tensor, width: int) -> Tensor:
+        """The latents that the pipeline's output of the type "latent" stands for."""
+        return self.unpack(output, width)
+
+    def mean_and_scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The denoiser's latents are (the VAE's - mean) * scale."""
+        return vae.mean_and_scale(self.pipe.vae, like)
+
+    def scaled(self, latents: Tensor) -> Tensor:
+        mean, scale = self.mean_and_scale(latents)
+        return (latents - mean) * scale
+
+    def unscaled(self, latents: Tensor) -> Tensor:
+        mean, scale = self.mean_and_scale(latents)
+        return latents / scale + mean
+
+    def _for_vae(self, maps: Tensor) -> Tensor:
+        return (maps[:, :, None] if self.video_vae else maps).to(self.pipe._execution_device)
+
     def encode(self, images: Tensor) -> Tensor:
         """Images (n, 3, height, width) in [0, 1], as the denoiser's clean input."""
-        return vae.encode(self.pipe.vae, images.to(self.pipe._execution_device))
+        return self.scaled(vae.encode(self.pipe.vae, self._for_vae(images)).flatten(1, -3))
 
     def decode(self, latents: Tensor) -> Tensor:
         """Images with black at 0 and white at 1, not clamped."""
-        return vae.decode(self.pipe.vae, latents, self.pipe._execution_device)
+        return vae.decode(self.pipe.vae, self._for_vae(self.unscaled(latents))).flatten(1, -3)
+
+    def repeatable(self, block: nn.Module) -> Callable[..., Tensor] | None:
+        """The forward of a decoder's block that a backward pass may run again, to save memory."""
+        return block.forward if type(block).__name__ in DECODER_BLOCKS else None
 
     def filtered(self, images: Tensor) -> Tensor:
         """Images in [0, 1], black where the pipeline's safety checker objects."""
@@ -149,6 +222,10 @@ class Family(ABC):
             if side and side % step and self.blocks:
                 raise InputError(f"A side of {side} will not do; use a multiple of {step}.")
         return dict(options)
+
+    def call(self, prompts: list[str], options: Arguments) -> dict[str, Any]:
+        """The pipeline's keywords, from options with Stable Diffusion's names."""
+        return {"prompt": prompts, **options}
 
     def applies_negative(self, options: Arguments) -> bool:
         return self.takes("negative_prompt")

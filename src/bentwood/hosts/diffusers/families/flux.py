@@ -21,7 +21,7 @@ class Flux(Family):
     def grid(self, given: Arguments) -> Grid:
         """The tokens' positions tell it. Those of a reference image follow, and are not counted."""
         positions = given["img_ids"].flatten(0, -2).cpu()
-        height, width = positions[positions[:, 0] == 0, 1:].amax(0).int().tolist()
+        height, width = positions[positions[:, 0] == 0, 1:3].amax(0).int().tolist()
         return height + 1, width + 1
 
     def pack(self, latents: Tensor) -> Tensor:

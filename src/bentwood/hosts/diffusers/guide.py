@@ -114,7 +114,7 @@ class Guidance:
             return
         self._turns.check()
         given = self._family.arguments(args, kwargs)
-        text = given["encoder_hidden_states"]
+        text = given[self._family.text]
         if self._calls:
             self._session, calls, self._calls = None, self._calls, []
             call, *negatives = calls[-1:] if calls[-1].rows_in(text) else calls

@@ -30,9 +30,6 @@ from bentwood.models.image_model import ImageModel, check_finite
 NOISE = (0.0, 500.0)  # by then the layout is settled
 LEAD_IN = 3  # at most, passes with no gradient before the one that trains
 HEAVY_PIXELS = 256**2
-# diffusers checkpoints a decoder by whole stages, which takes a quarter more memory, and Sana's
-# not at all.
-DECODER_BLOCKS = ("ResnetBlock2D", "ResBlock", "EfficientViTBlock")
 
 
 class PipelineDecoder(ImageModel):
@@ -63,7 +60,7 @@ class PipelineDecoder(ImageModel):
         return None if name == self.prefix else name
 
     def offers(self, layer: str, output: Tensor) -> bool:
-        return layer.startswith(f"{self.prefix}.") and output.ndim == 4
+        return layer.startswith(f"{self.prefix}.") and output.ndim >= 4
 
     def _latent(self, sample: Sample) -> Tensor:
         return sample.latent
@@ -84,8 +81,8 @@ class PipelineDecoder(ImageModel):
         with upcast(vae), super().frozen(), ExitStack() as stack:
             stack.enter_context(shadowed(vae, "use_tiling", False))
             for block in vae.decoder.modules() if self.heavy else ():
-                if type(block).__name__ in DECODER_BLOCKS:
-                    again = partial(checkpoint, block.forward, use_reentrant=False)
+                if forward := self.family.repeatable(block):
+                    again = partial(checkpoint, forward, use_reentrant=False)
                     stack.enter_context(shadowed(block, "forward", again))
             if self.heavy and self.noise and not denoiser.is_gradient_checkpointing:
                 denoiser.enable_gradient_checkpointing()
@@ -104,7 +101,7 @@ class PipelineDenoiser(PipelineDecoder):
         self.prefix, (height, width) = family.part, self.samples[0].latent.shape[2:]
         self.module.add_module(family.part, family.denoiser)
         grid = height // family.patch, width // family.patch
-        self.grids = dict.fromkeys(family.blocks.values(), grid)
+        self.grids = family.token_grids(self.samples[0].conditions, grid)
         self._blocks = [f"{self.prefix}.{name}" for name in family.blocks]
 
     def layer_for(self, name: str | None) -> str | None:
@@ -125,8 +122,8 @@ class PipelineDenoiser(PipelineDecoder):
         for index, level in enumerate([high, *lower.tolist()]):
             noisy, timestep = noised(scheduler, clean, noise, np.array([level]))
             with torch.set_grad_enabled(torch.is_grad_enabled() and index == passes):
-                output = family.denoiser(**conditions | family.inputs(noisy, timestep))[0].float()
-                output = family.unpack(output, width)[:, :channels]  # PixArt adds a variance
+                output = family.denoiser(**conditions | family.inputs(noisy, timestep))[0]
+                output = family.prediction(output, width)[:, :channels]  # PixArt adds a variance
                 clean, noise = clean_estimate(scheduler, noisy, output, float(timestep))
         return clean
 

@@ -87,7 +87,7 @@ def generate(
             wrapped(pipe.image_processor, "postprocess", postprocess),
             nullcontext(list[str]()) if literal else weighted(family, texts) as unapplied,
         ):
-            output = pipe(list(prompts), generator=noise, **options)
+            output = pipe(generator=noise, **family.call(list(prompts), options))
     finally:
         pipe.set_progress_bar_config(**config)
     guided = getattr(pipe, "do_classifier_free_guidance", options.get("guidance_scale", 2) > 1)

@@ -6,6 +6,7 @@ from torch import nn
 
 from bentwood.core.errors import UnsupportedError
 from bentwood.hosts.diffusers.families.base import Family
+from bentwood.hosts.diffusers.families.chroma import Chroma
 from bentwood.hosts.diffusers.families.flux import Flux
 from bentwood.hosts.diffusers.families.pixart import PixArt
 from bentwood.hosts.diffusers.families.sana import Sana
@@ -18,6 +19,7 @@ FAMILIES: tuple[type[Family], ...] = (
     Flux,
     PixArt,
     Sana,
+    Chroma,
 )
 
 

@@ -9,6 +9,7 @@ from bentwood.hosts.diffusers.families.base import Family
 from bentwood.hosts.diffusers.families.chroma import Chroma
 from bentwood.hosts.diffusers.families.flux import Flux
 from bentwood.hosts.diffusers.families.pixart import PixArt
+from bentwood.hosts.diffusers.families.qwen_image import QwenImage
 from bentwood.hosts.diffusers.families.sana import Sana
 from bentwood.hosts.diffusers.families.sd3 import StableDiffusion3
 from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
@@ -20,6 +21,7 @@ FAMILIES: tuple[type[Family], ...] = (
     PixArt,
     Sana,
     Chroma,
+    QwenImage,
 )
 
 

@@ -8,6 +8,7 @@ from bentwood.core.errors import UnsupportedError
 from bentwood.hosts.diffusers.families.base import Family
 from bentwood.hosts.diffusers.families.chroma import Chroma
 from bentwood.hosts.diffusers.families.flux import Flux
+from bentwood.hosts.diffusers.families.flux2 import Flux2
 from bentwood.hosts.diffusers.families.pixart import PixArt
 from bentwood.hosts.diffusers.families.qwen_image import QwenImage
 from bentwood.hosts.diffusers.families.sana import Sana
@@ -22,6 +23,7 @@ FAMILIES: tuple[type[Family], ...] = (
     Sana,
     Chroma,
     QwenImage,
+    Flux2,
 )
 
 

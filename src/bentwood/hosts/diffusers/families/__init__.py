@@ -14,6 +14,7 @@ from bentwood.hosts.diffusers.families.qwen_image import QwenImage
 from bentwood.hosts.diffusers.families.sana import Sana
 from bentwood.hosts.diffusers.families.sd3 import StableDiffusion3
 from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
+from bentwood.hosts.diffusers.families.z_image import ZImage
 
 FAMILIES: tuple[type[Family], ...] = (
     StableDiffusion,
@@ -24,6 +25,7 @@ FAMILIES: tuple[type[Family], ...] = (
     Chroma,
     QwenImage,
     Flux2,
+    ZImage,
 )
 
 

@@ -17,12 +17,12 @@ from bentwood.hosts.diffusers.families import family_of
 from tests.fixtures.plain_host import PlainHost
 from tests.fixtures.probes import count_transfers
 from tests.fixtures.tiny import PROMPT
-from tests.fixtures.tiny_transformers import BOXES, FAMILIES, run_small, small_options
+from tests.fixtures.tiny_transformers import BOXES, FAMILIES, marked, run_small, small_options
 
 HOSTS = FAMILIES | {"plain-torch": PlainHost}
 
 
-@pytest.fixture(params=HOSTS)
+@pytest.fixture(params=marked(HOSTS))
 def pipe(request):
     return HOSTS[request.param]()
 
@@ -40,7 +40,7 @@ def first_attention(pipe):
     for name, module in denoiser(pipe).named_modules():
         if getattr(module, "add_v_proj", None):
             return module, module.add_v_proj
-        if name.endswith("attn2"):
+        if name.endswith("attn2") or name == "layers.0.attention":
             return module, module.to_v
 
 
@@ -49,16 +49,22 @@ def seen_tokens(pipe, prompt):
     pieces = {}
 
     def note(name, tokenizer):
-        return lambda _, args: (
-            pieces.setdefault(name, tokenizer.convert_ids_to_tokens(args[0][0])) and None
-        )
+        def hook(_, args, kwargs):
+            ids = args[0] if args else kwargs["input_ids"]
+            names = getattr(tokenizer, "tokenizer", tokenizer).convert_ids_to_tokens(ids[0])
+            pieces.setdefault(name, names)
+
+        return hook
 
     with ExitStack() as hooks:
         for suffix in ("", "_2", "_3"):
             if encoder := getattr(pipe, f"text_encoder{suffix}", None):
                 hook = note(type(encoder).__name__[:2], getattr(pipe, f"tokenizer{suffix}"))
-                hooks.enter_context(encoder.register_forward_pre_hook(hook))
+                hooks.enter_context(encoder.register_forward_pre_hook(hook, with_kwargs=True))
         run_small(pipe, prompt, num_inference_steps=2)
+    if chat := pieces.get("Qw") or pieces.get("Mi"):
+        image = [""] * 96 * ("ZImage" in type(pipe).__name__)  # one projection serves both
+        return image + chat[34 * ("QwenImage" in type(pipe).__name__) :]
     if "Ge" in pieces:
         return [pieces["Ge"][0], *pieces["Ge"][1 - small_options(pipe)["max_sequence_length"] :]]
     clip = [] if "Flux" in type(pipe).__name__ else pieces.get("CL") or pieces.get("Em", [])
@@ -68,13 +74,14 @@ def seen_tokens(pipe, prompt):
 def attention_to(pipe, prompt, tokens, guidance):
     """How much each pixel's output in that module moves with these tokens' values."""
     module, values = first_attention(pipe)
+    row = 0 if "ZImage" in type(pipe).__name__ else -1  # the prompt's
 
     def output(push):
         def pushed(_, __, result):
             result[:, tokens] += push
 
         def stop(_, __, result):
-            raise StopIteration((result[0] if isinstance(result, tuple) else result)[-1])
+            raise StopIteration((result[0] if isinstance(result, tuple) else result)[row])
 
         with guidance(), values.register_forward_hook(pushed), module.register_forward_hook(stop):
             try:
@@ -83,13 +90,14 @@ def attention_to(pipe, prompt, tokens, guidance):
                 return stopped.value
 
     moved = (output(100) - output(0)).norm(dim=-1)
+    moved = moved[:96] if "ZImage" in type(pipe).__name__ else moved  # the text follows
     return moved.view(round((len(moved) * 32 / 48) ** 0.5), -1)
 
 
 @pytest.mark.parametrize("prompt", [PROMPT, "  a picture of a red cat next to a blue dog "])
 def test_the_right_tokens_are_edited_in_the_right_pixels(pipe, prompt):
     first_attention(pipe)[0].to_q.weight.data /= 12  # so that each pixel attends to every token
-    pieces = [piece.strip("▁").removesuffix("</w>") for piece in seen_tokens(pipe, prompt)]
+    pieces = [piece.strip("▁Ġ").removesuffix("</w>") for piece in seen_tokens(pipe, prompt)]
     corners = {"red": 0, "cat": 0, "blue": 1, "dog": 1}
     assert {*corners} <= {*pieces}
     for token, piece in enumerate(pieces):

@@ -14,10 +14,10 @@ from bentwood.workflows.generate import generate_image
 from bentwood.workflows.settings import GenerationSettings
 from tests.fixtures.inputs import PHOTO
 from tests.fixtures.tiny import PROMPT
-from tests.fixtures.tiny_transformers import BOXES, FAMILIES, run_small, small_options
+from tests.fixtures.tiny_transformers import BOXES, FAMILIES, marked, run_small, small_options
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=marked(FAMILIES))
 def pipe(request):
     return FAMILIES[request.param]()
 
@@ -34,7 +34,7 @@ def test_latents_are_the_pipelines_own(pipe):
     size = {"height": 32, "width": 48, "num_inference_steps": 2} | small_options(pipe)
     model = pipeline_part(pipe, [PROMPT], **size)
     noise = torch.Generator().manual_seed(2**32)
-    stock = pipe(PROMPT, generator=noise, output_type="pt", **size).images
+    stock = pipe(generator=noise, output_type="pt", **family_of(pipe).call([PROMPT], size)).images
     latent = model.samples[0].latent
     torch.testing.assert_close(family_of(pipe).decode(latent).clamp(0, 1), stock, atol=2e-3, rtol=0)
     assert family_of(pipe).encode(stock).shape == latent.shape
@@ -81,7 +81,7 @@ def test_one_object_is_bent_in_its_own_place(pipe, part, monkeypatch):
     outputs = []
 
     def keep(_, __, output):
-        outputs.append(family_of(pipe).unpack(output[0], 24)[-1:])
+        outputs.append(family_of(pipe).prediction(output[0], 24))
 
     with family_of(pipe).denoiser.register_forward_hook(keep):
         with guide(pipe, boxes=BOXES):
@@ -89,8 +89,10 @@ def test_one_object_is_bent_in_its_own_place(pipe, part, monkeypatch):
         with guide(pipe, boxes=BOXES, bends={"dog": bend}) as guidance:
             bent = run_small(pipe, **options)
     assert list(guidance.reports[0].bent) == ["blue dog"]
-    first = next(i for i in (0, 1) if part == "decoder" or not torch.equal(*outputs[i::2]))
-    change = (bent - plain if part == "decoder" else outputs[2 + first] - outputs[first])[0].abs()
+    if part == "denoiser":
+        passes = zip(outputs, outputs[len(outputs) // 2 :], strict=False)
+        plain, bent = next(pair for pair in passes if not torch.equal(*pair))
+    change = (bent - plain)[-1].abs()
     height, width = change.shape[1:]
     assert change[:, height // 2 :, width // 2 :].mean() > 0.01
     assert not change[:, : height // 4].any()

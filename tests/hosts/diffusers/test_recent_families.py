@@ -25,6 +25,7 @@ from tests.fixtures.tiny import PROMPT
 from tests.fixtures.tiny_transformers import (
     BOXES,
     FAMILIES,
+    check_guided,
     chroma,
     flux2,
     marked,
@@ -165,13 +166,7 @@ CALLS = {
 @pytest.mark.parametrize("name", marked(CALLS))
 def test_call(name, small_references):
     make, options = CALLS[name]
-    stock = run_small(pipe := make(), **options)
-    with guide(pipe) as guidance:
-        image = run_small(pipe, **options)
-    assert [report.guided for report in guidance.reports] == [True] * len(image)
-    assert 3 * guidance.reports[0].masks.shape[1] == 2 * guidance.reports[0].masks.shape[2]
-    assert image.isfinite().all()
-    assert not torch.allclose(image, stock, atol=1e-4)
+    check_guided(make(), options)
 
 
 @pytest.mark.parametrize("make", [chroma, qwen_image, z_image])

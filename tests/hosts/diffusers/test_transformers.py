@@ -24,7 +24,7 @@ from bentwood.workflows.settings import GenerationSettings
 from tests.fixtures import tiny
 from tests.fixtures.inputs import INPAINT, PHOTO, ROOT
 from tests.fixtures.tiny import PROMPT
-from tests.fixtures.tiny_transformers import BOXES, flux, pixart, run_small, sana, sd3
+from tests.fixtures.tiny_transformers import BOXES, check_guided, flux, pixart, run_small, sana, sd3
 
 SIZE = {"height": 32, "width": 48}
 CALLS = {
@@ -52,13 +52,7 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_call(name):
     make, options = CALLS[name]
-    stock = run_small(pipe := make(), **options)
-    with guide(pipe) as guidance:
-        picture = run_small(pipe, **options)
-    assert [report.guided for report in guidance.reports] == [True] * len(picture)
-    assert 3 * guidance.reports[0].masks.shape[1] == 2 * guidance.reports[0].masks.shape[2]
-    assert picture.isfinite().all()
-    assert not torch.allclose(picture, stock, atol=1e-4)
+    check_guided(make(), options)
 
 
 def test_a_pass_of_its_own_does_not_count_as_a_step():

@@ -79,11 +79,11 @@ class Marks:
         return self._values[kind]
 
     def shares(self, attention: Attention, rows: slice, queries: slice | Tensor) -> Tensor:
-        """(rows, heads, queries, groups). Masked keys past the text are left out."""
+        """(rows, heads, queries, groups). Cross-attention's keys past the text are left out."""
         query, key, bias = attention.query[rows], attention.key[rows], None
         if queries is not ALL:
             query = query[:, :, queries]
-        if attention.bias is not None:
+        if attention.bias is not None or key.shape[2] != self._groups.shape[2]:
             keys = ALL if attention.joint else attention.text
             key, bias = key[:, :, keys], attention.bias_of(rows, queries, keys)
         first, *more = (
@@ -113,6 +113,15 @@ class Layers:
         shrink = max(1.0, math.sqrt(height * width / MOST_CELLS))
         return max(1, int(height / shrink)), max(1, int(width / shrink))
 
+    def spans(self, count: int, length: int, positions: int) -> tuple[slice, slice]:
+        """Where `count` pixels and `length` tokens lie in a layer's sequence of `positions`."""
+        if self.joint is None:
+            return ALL, slice(length)
+        if self.joint == "text first":
+            return slice(length, length + count), slice(length)
+        start = count + -count % self.padding if self.padding else positions - length
+        return slice(count), slice(start, start + length)
+
     def locate(
         self, name: str, attention: Attention, grid: Grid, length: int
     ) -> tuple[Attention, Grid]:
@@ -125,11 +134,5 @@ class Layers:
                 f"The layer {name} does not work on the {grid[1]} x {grid[0]} cells that guidance "
                 "expects; turn off whatever resizes the denoiser's inner layers."
             )
-        pixels, text = ALL, slice(length)
-        if self.joint == "text first":
-            pixels = slice(length, length + count)
-        elif self.joint:
-            start = count + -count % self.padding if self.padding else queries - length
-            pixels, text = slice(count), slice(start, start + length)
-        a = attention
+        a, (pixels, text) = attention, self.spans(count, length, queries)
         return Attention(a.query, a.key, a.value, a.bias, a.scale, a.output, pixels, text), grid

@@ -26,12 +26,13 @@ class Plan:
     notes: list[str]
     idle: str | None  # why there is nothing to correct
     bent: dict[str, int] = field(default_factory=dict)  # the object of each key of `bends`
+    adapted: dict[str, int] = field(default_factory=dict)  # and of `loras` and `references`
     earlier: Report | None = None  # its regions are kept, and none are detected
 
     @property
     def active(self) -> bool:
         """Whether its objects must be detected."""
-        return self.idle is None or bool(self.bent)
+        return self.idle is None or bool(self.bent or self.adapted)
 
 
 def _positions(
@@ -123,9 +124,8 @@ def _plan(segments: list[Segment], request: Request, prompts: tuple[str, ...]) -
         idle = f"The model sees {'one object' if objects else 'no object'}, so nothing can mix."
     elif not boxes and not any(map(any, conflicts)):
         idle = "No two objects conflict."
-    return Plan(
-        prompts[0], objects, tokens, nouns, conflicts, boxes, notes, idle, request.bent_of(objects)
-    )
+    named = request.bent_of(objects), request.adapted_of(objects)
+    return Plan(prompts[0], objects, tokens, nouns, conflicts, boxes, notes, idle, *named)
 
 
 def plans_for(

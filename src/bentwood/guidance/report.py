@@ -32,6 +32,7 @@ class Report:
     history: list[DetectionStep]
     bent: dict[str, NDArray[np.float32]]  # where, by object's text
     unbent: list[str]  # objects whose bend has not acted
+    adapted: dict[str, NDArray[np.float32]]  # where each object's LoRA or reference last acted
 
     @property
     def guided(self) -> bool:

@@ -1,21 +1,25 @@
 """What the user asked of `guide`, checked, and applied to one prompt."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL.Image import Image
 
 from bentwood.core.errors import InputError
 from bentwood.detection import Box
-from bentwood.detection.regions import Place
-from bentwood.guidance.report import Report
-from bentwood.media.masks import Mask, read_mask
 from bentwood.prompts.objects import PromptObject
 from bentwood.prompts.parser import parse
-from bentwood.prompts.selection import find_object, named_objects
+from bentwood.prompts.selection import find_object, named_objects, with_triggers
+
+if TYPE_CHECKING:  # the commands check a request before they import torch
+    from bentwood.detection.regions import Place
+    from bentwood.guidance.report import Report
+    from bentwood.media.masks import Mask
 
 MAX_OBJECTS = 16
 
@@ -28,6 +32,8 @@ def _is_texts(value: object) -> bool:
 
 def _checked_place(key: str, box: Any) -> Place:
     if isinstance(box, Path | Image) or getattr(box, "ndim", 1) > 1:
+        from bentwood.media.masks import read_mask
+
         return read_mask(box).numpy()
     try:
         x0, y0, x1, y1 = map(float, box)
@@ -61,6 +67,8 @@ class Request:
     prompt: str | Sequence[str] | None = None
     bends: Collection[str] = ()  # the keys of the objects to bend
     regions: Sequence[Report] | None = None  # an earlier call's, to keep
+    loras: Collection[str] = ()  # and those of the objects with a LoRA
+    references: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):
@@ -74,7 +82,7 @@ class Request:
             raise InputError('conflicts must list pairs; write conflicts=[("cat", "dog")].')
         if not (self.prompt is None or isinstance(self.prompt, str) or _is_texts(self.prompt)):
             raise InputError("prompt must be the text behind prompt_embeds; give a string or list.")
-        if not all(isinstance(report, Report) for report in self.regions or ()):
+        if not all(hasattr(report, "history") for report in self.regions or ()):
             raise InputError("regions must be an earlier call's; write regions=guidance.reports.")
         if self.regions is not None and self.boxes:
             raise InputError("regions already place every object; leave boxes out.")
@@ -89,6 +97,7 @@ class Request:
         if names := self.names_of(prompt):
             names = [name for name in names if name not in without]
         objects = parse(prompt) if names is None else named_objects(prompt, names)
+        objects = with_triggers(prompt, objects, self.loras)
         if len(objects) > MAX_OBJECTS:
             raise InputError(
                 f"The prompt has {len(objects)} objects; name at most {MAX_OBJECTS} with objects=."
@@ -100,6 +109,9 @@ class Request:
 
     def bent_of(self, objects: Sequence[PromptObject]) -> dict[str, int]:
         return _named(objects, self.bends, "bends")
+
+    def adapted_of(self, objects: Sequence[PromptObject]) -> dict[str, int]:
+        return _named(objects, self.loras, "LoRAs") | _named(objects, self.references, "references")
 
     def conflicts_of(self, objects: Sequence[PromptObject]) -> list[list[bool]]:
         """Whether each object conflicts with each other. By default, all that differ do."""
@@ -119,6 +131,8 @@ class Request:
         for key in [
             *self.boxes,
             *self.bends,
+            *self.loras,
+            *self.references,
             *(key for group in self.conflicts or () for key in group),
         ]:
             if all(find_object(objects, key) is None for objects in scenes.values()):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bentwood.detection.attention import Attention, Layers
+from bentwood.detection.regions import Regions
 from bentwood.detection.trained import Detector, Reading
 from bentwood.guidance.corrector import Corrector, EmptyKeys
 from bentwood.guidance.finder import Finder
@@ -26,6 +27,7 @@ TOO_SHORT = "The run ended before any region could be used; use more steps, or b
 NO_REGIONS = "No confident regions were found."
 LEFT_OUT = "{!r} seems to be missing from the image; try another seed, or give it a box."
 NOT_BENT = "{!r} was not found, or its image not decoded, so it is not bent."
+NOT_ADAPTED = "{!r} was not found, so its LoRA or reference has no region; give it a box."
 
 
 class Session:
@@ -41,24 +43,30 @@ class Session:
         notes: Sequence[str] = (),
     ) -> None:
         """A plan for each image, on a text of `length` tokens. `notes` go into every report."""
-        self.plans, self._layers, self._length, self._notes = plans, layers, length, notes
+        self.plans, self._layers, self._length, self._notes = plans, layers, length, [*notes]
         self._settings = settings = for_joint_attention(settings) if layers.joint else settings
         self._finder = Finder(plans, layers, settings, detector)
         self._corrector = Corrector(plans, length, settings, strength, empty_keys)
         self._step: Step | None = None
         self._rows: Sequence[slice] = ()
         self._bent: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
+        self._adapted: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
+        self.regions: dict[int, Regions] = {}  # by image; a new dictionary whenever they change
 
     def begin_pass(self, step: Step, rows: Sequence[slice]) -> None:
         """`rows` are the runs of batch rows that carry the prompts; a negative's pass has none."""
         self._rows = rows if self._finder.plans else ()
         if self._rows:
             if self._step is None:
-                self._corrector.use(self._finder.placed(step))
+                self._use(self._finder.placed(step))
             self._step = step
             s, ended = involvement_at(step, self._settings), step.noise < self._settings.end
             self._corrector.begin_pass(s, ended)
             self._finder.begin_pass(step, self._length)
+
+    def _use(self, regions: dict[int, Regions]) -> None:
+        self.regions = regions
+        self._corrector.use(regions)
 
     def wants(self, name: str) -> bool:
         """If not, a host may skip `attend` for this layer in this pass."""
@@ -71,7 +79,7 @@ class Session:
         attention, grid = self._layers.locate(name, attention, self._step.grid, self._length)
         output = None if attention.joint else attention.output()
         if self._finder.reads(name) and self._finder.read(name, attention, self._rows[0], grid):
-            self._corrector.use(self._finder.detect(self._step))
+            self._use(self._finder.detect(self._step))
         if self._corrector.editing:
             return self._corrector.apply(name, attention, grid, self._rows, output)
         return attention.output() if output is None else output
@@ -84,14 +92,24 @@ class Session:
     def mark_bent(self, image: int, index: int, mask: NDArray[np.float32]) -> None:
         self._bent[image][index] = mask
 
+    def mark_adapted(self, image: int, index: int, mask: NDArray[np.float32]) -> None:
+        self._adapted[image][index] = mask
+
+    def note(self, note: str) -> None:
+        """For every report."""
+        self._notes += [note] * (note not in self._notes)
+
     def _report(self, image: int, plan: Plan) -> Report:
         history, masks = list(self._finder.history.get(image, [])), self._bent[image]
         cause = NO_REGIONS if history and not history[-1].regions.found.any() else TOO_SHORT
         reason = None if image in self._corrector.guided else plan.idle or cause
         bent = {plan.objects[index].text: mask for index, mask in masks.items()}
         unbent = [plan.objects[index].text for index in plan.bent.values() if index not in masks]
-        notes = [*plan.notes, *map(NOT_BENT.format, unbent), *self._notes]
-        report = Report(plan.prompt, plan.objects, reason, notes, history, bent, unbent)
+        texts = {index: plan.objects[index].text for index in plan.adapted.values()}
+        adapted = {texts[i]: mask for i, mask in self._adapted[image].items() if mask.any()}
+        lost = [NOT_ADAPTED.format(text) for text in texts.values() if text not in adapted]
+        notes = [*plan.notes, *map(NOT_BENT.format, unbent), *lost, *self._notes]
+        report = Report(plan.prompt, plan.objects, reason, notes, history, bent, unbent, adapted)
         return replace(report, notes=[*notes, *map(LEFT_OUT.format, report.missing)])
 
     def reports(self) -> list[Report]:

@@ -10,3 +10,11 @@ DEFAULT_CRITIC = "google/siglip-base-patch16-224"
 DEFAULT_FEATURES = "facebook/dinov2-small"
 SHIPPED_BENDS = ("glass", "moss", "knit")  # of the built-in generator
 SCENE_BENDS = ("scene-glass", "scene-gold")  # of the built-in model's decoder
+SHIPPED_LORAS = ("ada", "bo")  # the built-in model's characters, for "cat" and for "dog"
+
+
+def lora_file(source: str | Path) -> Path:
+    """A LoRA's path. `builtin:ada` is one that ships."""
+    if source in [f"{BUILTIN}:{name}" for name in SHIPPED_LORAS]:
+        return WEIGHTS / f"lora-{str(source).removeprefix(f'{BUILTIN}:')}.safetensors"
+    return Path(source).expanduser()

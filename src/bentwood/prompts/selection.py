@@ -1,7 +1,7 @@
 """Objects that the user names: `objects=[...]`, and the keys of `boxes=` and `conflicts=`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from bentwood.core.errors import InputError
@@ -68,6 +68,36 @@ def named_objects(prompt: str, names: Sequence[str]) -> list[PromptObject]:
             shared = prompt[start : min(end, later_end)]
             raise InputError(f"Two objects share {shared!r}; give each word to one object.")
     return sorted(objects, key=lambda obj: obj.noun_span)
+
+
+def with_triggers(
+    prompt: str, objects: Sequence[PromptObject], keys: Iterable[str]
+) -> list[PromptObject]:
+    """The objects, with the trigger words that the parser left to no one.
+
+    Those are the other words of a key such as "ohwx man", and a word with digits before the noun.
+    """
+    objects = list(objects)
+    for key in keys:
+        named = (find_object(objects, name) for name in (key, *_texts(_content(key))[-1:]))
+        if (index := next((found for found in named if found is not None), None)) is None:
+            continue
+        obj, taken = objects[index], [span for obj in objects for span in obj.spans]
+        words = [w for w in _content(prompt) if not any(a <= w.start < b for a, b in taken)]
+        before = [
+            w
+            for w in words
+            if not prompt[w.end : obj.noun_span[0]].strip() and w.end < obj.noun_span[0]
+        ]
+        own = [w for w in before if re.search(r"\d\D|\D\d", w.text)]
+        own += [
+            word
+            for word in words
+            if word.text in _texts(_content(key)) and word.text != obj.noun.lower()
+        ]
+        spans = [*obj.spans, *(word.span for word in own)]
+        objects[index] = PromptObject.within(prompt, obj.noun_span, spans, obj.count)
+    return objects
 
 
 def find_object(objects: Sequence[PromptObject], key: str) -> int | None:

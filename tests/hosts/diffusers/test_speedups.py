@@ -74,7 +74,7 @@ def test_an_unknown_processor_that_hides_its_attention(pipe):
 
 
 CACHES = {
-    "first-block": lambda _: diffusers.FirstBlockCacheConfig(threshold=0.5),
+    "first-block": lambda _: diffusers.FirstBlockCacheConfig(threshold=0.3),
     "taylor": lambda _: diffusers.TaylorSeerCacheConfig(
         cache_interval=3, disable_cache_before_step=1
     ),

@@ -1,9 +1,9 @@
 """Follow a pipeline's call from outside: its prompts, and the batch rows that carry them."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -41,6 +41,7 @@ class Call:
     embeddings: Tensor  # (images, tokens, channels); a prompt's images are adjacent
     encode_empty: Callable[[], Tensor]  # a UNet's unconditional text, (1, tokens, channels)
     others: Sequence[Any] = ()  # the other results of `encode_prompt`, such as the negative's
+    adapted: Mapping[str, Tensor] = field(default_factory=dict)  # with each object's LoRA
 
     def prompts(self, argument: str, fallback: str | Sequence[str] | None) -> list[str]:
         """Each image's text. `fallback` is the text behind prompt_embeds."""

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,7 @@ from typing import Any, Self
 from torch import nn
 
 from bentwood.core.errors import InputError, UnsupportedError
-from bentwood.core.hooks import EAGER, Hook
+from bentwood.core.hooks import EAGER, Hook, shadowed
 from bentwood.detection import Box
 from bentwood.detection.files import load_detector
 from bentwood.detection.trained import Detector, Reading
@@ -19,6 +20,7 @@ from bentwood.guidance.report import Report
 from bentwood.guidance.request import Request
 from bentwood.guidance.session import Session
 from bentwood.guidance.settings import Settings, settings_for
+from bentwood.hosts.diffusers.adapters import Adapters
 from bentwood.hosts.diffusers.callers import Turns, called_by_another
 from bentwood.hosts.diffusers.calls import Call, PromptRows, watch_prompts
 from bentwood.hosts.diffusers.clock import Clock
@@ -26,6 +28,8 @@ from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import Arguments
 from bentwood.hosts.diffusers.families.stable_diffusion import StableDiffusion
 from bentwood.hosts.diffusers.object_bends import Bends, ObjectBends
+from bentwood.hosts.diffusers.object_loras import Loras
+from bentwood.hosts.diffusers.references import References
 from bentwood.hosts.diffusers.tap import Listener, tap
 from bentwood.media.masks import Mask
 
@@ -40,6 +44,8 @@ class Guidance:
         settings: Settings,
         detector: Detector | Reading | None = None,
         bends: Bends | None = None,
+        loras: Loras | None = None,
+        references: References | None = None,
     ) -> None:
         """With a `Reading` for a detector, the reports keep the maps that one could train on."""
         self._family = family = family_of(pipe)
@@ -53,6 +59,10 @@ class Guidance:
         if isinstance(detector, Detector):
             self._notes = detector.check(family.shapes(), family.denoiser)
         self._bends = ObjectBends(family, bends or {})
+        self._adapters = None
+        if loras or references:
+            self._adapters = Adapters(family, loras or {}, references or {})
+        self._encoding = False  # whether the LoRAs are having the prompt encoded again
         self._session: Session | None = None
 
     @property
@@ -75,6 +85,8 @@ class Guidance:
             stack.enter_context(denoiser.register_forward_hook(Hook(self._after_pass)))
             stack.enter_context(tap(family.modules, self._listen))
             self._compiled = stack.enter_context(self._bends.attach())
+            if self._adapters:
+                stack.enter_context(self._adapters.attach(self._is_passing))
             self._eager = stack.enter_context(ExitStack())
             self._attached = stack.pop_all()
         return self
@@ -84,6 +96,11 @@ class Guidance:
         self._calls, self._rows = [], None
 
     def _on_call(self, call: Call) -> None:
+        if self._encoding:
+            return
+        if self._adapters:  # now, while an offloaded text encoder is on the device
+            with shadowed(self, "_encoding", True):
+                call = replace(call, adapted=self._adapters.encodings(call))
         # The user may be encoding a prompt for later, so the session waits for the first pass.
         self._calls, self._rows = [*self._calls[-1:], call], None
         self._eager.close()  # the denoiser may have been compiled since the last call
@@ -108,10 +125,10 @@ class Guidance:
             plans, family.layers, length, *options, keys, self._notes + [EAGER] * self._compiled
         )
 
-    def _before_pass(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before_pass(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._passing.discard(threading.get_ident())
         if called_by_another(self._family.pipe):
-            return
+            return None
         self._turns.check()
         given = self._family.arguments(args, kwargs)
         text = given[self._family.text]
@@ -120,24 +137,35 @@ class Guidance:
             call, *negatives = calls[-1:] if calls[-1].rows_in(text) else calls
             self._session, self._rows = self._begin(call, given), PromptRows(call, negatives)
             self._bends.begin(self._session)
+            if self._adapters:
+                self._adapters.begin(self._session, call)
             self._unheard = set(self._family.layers.read)
         if not (self._session and self._rows):
             raise UnsupportedError(
                 "The denoiser ran without this pipeline's encode_prompt; "
                 "call the pipeline that you passed to guide()."
             )
-        if self._request.strength or self._request.bends:
-            self._session.begin_pass(self._clock.step(given), self._rows(text))
+        if self._request.strength or self._request.bends or self._adapters:
+            step, rows = self._clock.step(given), self._rows(text)
+            self._session.begin_pass(step, rows)
+        if self._adapters:
+            self._adapters.begin_pass(given, step.grid, rows)
         self._passing.add(threading.get_ident())
+        return ((), given) if self._adapters else None
+
+    def _is_passing(self) -> bool:
+        return threading.get_ident() in self._passing
 
     def _listen(self, name: str) -> Listener | None:
-        if not (self._session and threading.get_ident() in self._passing):
+        if not (self._session and self._is_passing()):
             return None
         self._unheard.discard(name)
+        if self._adapters and self._adapters.has_references:
+            return partial(self._adapters.attend, self._session, name)
         return partial(self._session.attend, name) if self._session.wants(name) else None
 
     def _after_pass(self, *_: Any) -> None:
-        if threading.get_ident() in self._passing and self._unheard:
+        if self._is_passing() and self._unheard:
             raise UnsupportedError(
                 f"Guidance did not see {min(self._unheard)} run, as when a wrapper hides compiled "
                 "code; guide the model without that wrapper."
@@ -155,6 +183,8 @@ def guide(
     preset: str | Settings = "default",
     detector: str | Path | Detector | None = None,
     bends: Bends | None = None,
+    loras: Loras | None = None,
+    references: References | None = None,
     regions: Sequence[Report] | None = None,
 ) -> Guidance:
     """Attach Detector Guidance to a stock diffusers pipeline, for the length of a `with` block.
@@ -175,10 +205,16 @@ def guide(
         preset: "default", "paper", or your own `Settings`.
         detector: a trained detector or its file, in place of the untrained one.
         bends: {noun or phrase: a bend or its file}; each acts on that object alone.
+        loras: {noun or phrase: a LoRA's file, or a loaded adapter's name, or (either, weight)};
+            each acts on that object alone.
+        references: {noun or phrase: an image}, through the pipeline's IP-Adapter.
         regions: an earlier call's reports, whose regions to keep, as in a hires pass.
     """
-    if not isinstance(bends or {}, Mapping) or not all(isinstance(k, str) for k in bends or ()):
-        raise InputError('bends must name objects; write bends={"cat": bend}.')
-    request = Request(objects, boxes or {}, conflicts, strength, prompt, list(bends or ()), regions)
+    named = {"bends": bends or {}, "loras": loras or {}, "references": references or {}}
+    for option, values in named.items():
+        if not (isinstance(values, Mapping) and all(isinstance(key, str) for key in values)):
+            raise InputError(f'{option} must name objects; write {option}={{"cat": ...}}.')
+    keys: dict[str, Any] = {option: list(values) for option, values in named.items()}
+    request = Request(objects, boxes or {}, conflicts, strength, prompt, regions=regions, **keys)
     trained = None if detector is None else load_detector(detector)
-    return Guidance(pipe, request, settings_for(preset), trained, bends)
+    return Guidance(pipe, request, settings_for(preset), trained, bends, loras, references)

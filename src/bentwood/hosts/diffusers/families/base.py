@@ -1,6 +1,7 @@
 """What a family must tell. The defaults are those of a diffusion transformer."""
 
 import inspect
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import eager
 from bentwood.detection.attention import Grid, Layers
+from bentwood.guidance.object_masks import Stream
 from bentwood.hosts.diffusers import vae
 from bentwood.models.image_model import TokenGrid
 from bentwood.prompts.tokens import Segment
@@ -24,6 +26,8 @@ ATTENTIONS = ("attn", "attn2", "attention")  # a block's name for the one that s
 # diffusers checkpoints a decoder by whole stages, which takes a quarter more memory, and Sana's
 # not at all.
 DECODER_BLOCKS = ("ResnetBlock2D", "ResBlock", "EfficientViTBlock")
+SINGLE_STREAM = ("single_transformer_blocks.", "layers.")
+TEXT_LAYERS = re.compile(r"add_._proj|to_add_out|context|txt_|cap_|caption_")
 READ_DEPTHS = (0.35, 0.8)  # the part of each stack in which objects show best
 
 BLOCKED = "The model's safety checker blacked an image out."
@@ -79,6 +83,13 @@ class Family(ABC):
             names.append(next(f"{name}.{own}" for own in ATTENTIONS if hasattr(block, own)))
             read += names[-1:] * (int(first) <= int(index) < last)
         return Layers(dict.fromkeys(names, 0), read, self.joint)
+
+    def stream(self, layer: str) -> Stream:
+        """What the sequence of one of the denoiser's linear layers holds."""
+        if self.joint and layer.startswith(SINGLE_STREAM):
+            return "joint"
+        crossing = not self.joint and layer.endswith(("attn2.to_k", "attn2.to_v"))
+        return "text" if crossing or TEXT_LAYERS.search(layer) else "image"
 
     @cached_property
     def modules(self) -> dict[str, Any]:

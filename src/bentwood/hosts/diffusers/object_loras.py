@@ -1,0 +1,142 @@
+"""Keep each named object's LoRA to its region and its words."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.core.hooks import Hook, named_layers, shadowed
+from bentwood.guidance.object_masks import ObjectMasks, Stream
+from bentwood.hosts.diffusers.families.base import Family
+from bentwood.hosts.diffusers.lora_files import read_lora
+from bentwood.hosts.diffusers.lora_updates import Delta, Update, Updates, adapted_layers, updates_of
+from bentwood.models import lora_file
+
+Source = str | Path
+Loras = Mapping[str, Source | tuple[Source, float]]
+
+
+def _checked(key: str, lora: Any) -> tuple[Source, float]:
+    source, weight = lora if isinstance(lora, tuple | list) and len(lora) == 2 else (lora, 1.0)
+    if not (isinstance(source, Source) and isinstance(weight, Real) and math.isfinite(weight)):
+        raise InputError(f"The LoRA for {key!r} is not valid; give a file, or (file, weight).")
+    return source, float(weight)
+
+
+class _Layer:
+    """The updates of one layer, each added under its mask."""
+
+    def __init__(self, mask: Callable[[str, Tensor], Tensor | None]) -> None:
+        self.updates: dict[str, Update] = {}  # by object
+        self._mask = mask
+        self._deltas: dict[tuple[object, ...], Delta] = {}
+
+    def __call__(self, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        result = output
+        for key, update in self.updates.items():
+            if (mask := self._mask(key, output)) is not None:
+                if (kind := (key, output.device, output.dtype)) not in self._deltas:
+                    self._deltas[kind] = update.delta(layer, output)
+                result = torch.addcmul(result, self._deltas[kind](args[0], output), mask)
+        return result
+
+
+@contextmanager
+def _adding(
+    model: nn.Module,
+    updates: Mapping[str, Mapping[str, Update]],
+    mask: Callable[[str, str, Tensor], Tensor | None],
+) -> Iterator[None]:
+    """`updates` are by object and layer; `mask` takes a layer's name, the object and the output."""
+    layers: dict[str, _Layer] = {}
+    for key, own in updates.items():
+        for name, update in own.items():
+            layers.setdefault(name, _Layer(partial(mask, name))).updates[key] = update
+    modules = named_layers(model) if layers else {}
+    with ExitStack() as stack:
+        for name, layer in layers.items():
+            stack.enter_context(modules[name].register_forward_hook(Hook(layer)))
+        yield
+
+
+class ObjectLoras:
+    def __init__(self, family: Family, loras: Loras) -> None:
+        self._family = family
+        self._loras = {key: _checked(key, lora) for key, lora in loras.items()}
+        self._updates = {key: self._read(*lora) for key, lora in self._loras.items()}
+
+    def _is_loaded(self, source: Source) -> bool:
+        parts = self._family.pipe.components.values()
+        return any(source in getattr(part, "peft_config", ()) for part in parts)
+
+    def _read(self, source: Source, weight: float) -> Updates:
+        if self._is_loaded(source):
+            updates = updates_of(self._family.pipe, str(source), f"The adapter {source!r}")
+        elif (path := lora_file(source)).exists():
+            updates = read_lora(self._family, path)
+        else:
+            raise InputError(
+                f"{str(source)!r} is neither a file nor an adapter of this pipeline; give a "
+                "LoRA's path, or the adapter_name that it was loaded under."
+            )
+        return {
+            part: {name: replace(update, weight=weight) for name, update in layers.items()}
+            for part, layers in updates.items()
+        }
+
+    @property
+    def on_text(self) -> list[str]:
+        """The objects whose LoRA has a part for a text encoder."""
+        return [key for key, parts in self._updates.items() if parts.keys() - {self._family.part}]
+
+    @contextmanager
+    def encoding(self, key: str) -> Iterator[None]:
+        """Give the text encoders one object's LoRA, on every token."""
+        with ExitStack() as stack:
+            for part, layers in self._updates[key].items():
+                if part != self._family.part:
+                    model = getattr(self._family.pipe, part)
+                    stack.enter_context(
+                        _adding(model, {key: layers}, lambda *call: call[-1].new_ones(()))
+                    )
+            yield
+
+    def _switch_off(self, adapter: str, stack: ExitStack) -> None:
+        """A loaded adapter no longer acts on the whole image."""
+        for model in self._family.pipe.components.values():
+            layers = adapted_layers(model, adapter) if isinstance(model, nn.Module) else {}
+            for layer in layers.values():
+                others = [name for name in layer.active_adapters if name != adapter]
+                stack.enter_context(shadowed(layer, "_active_adapter", others))
+
+    @contextmanager
+    def attach(self, current: Callable[[], ObjectMasks | None]) -> Iterator[None]:
+        """`current` gives the masks of the pass that is running, if it is this pipeline's."""
+        family, streams = self._family, dict[str, Stream]()
+        if self._loras and any(
+            getattr(m, "fused_projections", 0) for m in family.denoiser.modules()
+        ):
+            raise UnsupportedError(
+                "Fused projections would skip the LoRAs' layers; call unfuse_qkv_projections()."
+            )
+
+        def mask(name: str, key: str, output: Tensor) -> Tensor | None:
+            return (masks := current()) and masks.of(key, streams[name], output)
+
+        with ExitStack() as stack:
+            for key, (source, weight) in self._loras.items():
+                if self._is_loaded(source):
+                    self._updates[key] = self._read(source, weight)  # at its scale of now
+                    self._switch_off(str(source), stack)
+            updates = {key: parts.get(family.part, {}) for key, parts in self._updates.items()}
+            streams |= {name: family.stream(name) for own in updates.values() for name in own}
+            stack.enter_context(_adding(family.denoiser, updates, mask))
+            yield

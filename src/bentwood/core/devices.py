@@ -1,6 +1,6 @@
 """Choosing a device and a precision, and seeding a device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -25,11 +25,19 @@ def choose_device(name: str | None = None) -> torch.device:
         ) from error
 
 
-def choose_dtype(name: str | None, device: torch.device) -> str:
-    """The name of the precision to use: fp16 on CUDA and fp32 elsewhere, unless one is named."""
+def choose_dtype(name: str | None, device: torch.device, halves: Sequence[str] = ("fp16",)) -> str:
+    """The named precision; else on a GPU the first of `halves` that is fast there; else fp32.
+
+    `halves` are those in which the model does not overflow. MPS always gets one, since it shares
+    the machine's memory and has nowhere to offload to.
+    """
     if name is not None:
         check_choice("dtype", name, DTYPES)
-    return name or ("fp16" if device.type == "cuda" else "fp32")
+        return name
+    if device.type not in ("cuda", "mps"):
+        return "fp32"
+    fast = (half for half in halves if half == "fp16" or has_fast_bf16(device))
+    return next(fast, halves[0] if device.type == "mps" else "fp32")
 
 
 def has_fast_bf16(device: torch.device) -> bool:

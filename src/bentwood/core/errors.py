@@ -7,8 +7,13 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
-# Torch has an error class for CUDA alone; the CPU and MPS raise a RuntimeError in these words.
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
+# Torch has an error class for CUDA's allocator alone; the rest tell it in these words.
+_NO_MEMORY = re.compile(
+    "out of memory|can(no|')t allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED"
+    "|invalid buffer size|paging file is too small",
+    re.IGNORECASE,
+)
+_SMALLER = "try a smaller size or batch, --dtype bf16, or on a GPU --offload"
 
 
 class BentwoodError(Exception):
@@ -26,6 +31,13 @@ class UnsupportedError(BentwoodError):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that led to it. Libraries wrap the telling one in a vaguer one."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def check_whole(what: str, value: object, low: int, high: int) -> None:
@@ -53,14 +65,18 @@ def extra(module: str, name: str) -> Any:
         ) from error
 
 
+def _is_memory(error: BaseException) -> bool:
+    worded = isinstance(error, RuntimeError | OSError) and _NO_MEMORY.search(str(error))
+    return isinstance(error, MemoryError) or bool(worded)
+
+
 @contextmanager
-def memory_errors() -> Iterator[None]:
-    """If memory runs out, name the remedy."""
+def memory_errors(remedy: str | None = None) -> Iterator[None]:
+    """If memory runs out, name the remedy. One that is given replaces an inner block's."""
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+    except Exception as error:
+        told = isinstance(error, BentwoodError) and not remedy
+        if told or not any(map(_is_memory, causes(error))):
             raise
-        raise InputError(
-            "Memory ran out; try a smaller size or batch, --dtype bf16, or on a GPU --offload."
-        ) from error
+        raise InputError(f"Memory ran out; {remedy or _SMALLER}.") from error

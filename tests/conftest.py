@@ -95,3 +95,11 @@ def browser():
 def page(browser):
     with browser.new_context() as context:
         yield context.new_page()
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    from tests.fixtures.hub import mock_hub
+
+    with mock_hub(tmp_path, monkeypatch) as hub:
+        yield hub

@@ -38,7 +38,7 @@ def pipeline_digest(pipe: Any) -> str:
         if isinstance(part, nn.Module):
             if any(weight.is_meta for weight in part.parameters()):
                 raise UnsupportedError(
-                    "Sequential offload hides the model's weights; use enable_model_cpu_offload."
+                    "Sequential offload hides the model's weights; use model or group offload."
                 )
             adapted = [m for m in part.modules() if hasattr(m, "lora_A")]
             parts += [[m.scaling, m.active_adapters, m.disable_adapters] for m in adapted]

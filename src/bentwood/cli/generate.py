@@ -10,7 +10,7 @@ from bentwood.cli import options
 from bentwood.core.errors import InputError
 from bentwood.core.messages import progress_bar, say
 from bentwood.prompts.files import Entry, read_prompts
-from bentwood.workflows.settings import row_problem, settings_for_each
+from bentwood.workflows.settings import DENOISE, HIRES_DENOISE, row_problem, settings_for_each
 
 
 def _box(text: str) -> tuple[str, tuple[float, float, float, float]]:
@@ -54,6 +54,19 @@ def generate(
         list[str] | None,
         Option(help="FILE bends the image, and OBJECT=FILE one object; may be repeated."),
     ] = None,
+    clip_skip: Annotated[
+        int | None, Option(help="As in AUTOMATIC1111: 2, or ComfyUI's -2, skips CLIP's last layer.")
+    ] = None,
+    image: Annotated[str | None, Option(help="An image to start from.")] = None,
+    denoise: Annotated[
+        float | None, Option(help=f"How much of that image is made anew; {DENOISE} by default.")
+    ] = None,
+    hires: Annotated[
+        float | None, Option(help="Enlarge by this factor, in a second pass on the same regions.")
+    ] = None,
+    hires_denoise: Annotated[
+        float | None, Option(help=f"How much that pass makes anew; {HIRES_DENOISE} by default.")
+    ] = None,
     compare: Annotated[bool, Option("--compare", help="Also write plain beside guided.")] = False,
     explain: Annotated[
         bool, Option("--explain", help="Also draw each object's map, box and mask over the steps.")
@@ -71,6 +84,8 @@ def generate(
     base = replace(model.settings, seed=seed, negative=negative, strength=strength, preset=preset)
     base = replace(base, objects=tuple(objects) if objects else None, detector=detector)
     base = replace(base, boxes=boxes, bends=bends, whole_bends=whole_bends)
+    base = replace(base, image=image, denoise=denoise, hires=hires, hires_denoise=hires_denoise)
+    base = replace(base, clip_skip=clip_skip and abs(clip_skip))
     jobs = settings_for_each(base, entries, count)
     from bentwood.workflows.generate import Generation
 

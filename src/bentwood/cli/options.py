@@ -16,7 +16,7 @@ from bentwood.models import DEFAULT_MODEL
 from bentwood.workflows.settings import GenerationSettings
 
 ModelName = Annotated[
-    str, Option(help="A hub name, a diffusers folder, a checkpoint file, or 'builtin'.")
+    str, Option(help="A hub name, a diffusers folder, a checkpoint or GGUF file, or 'builtin'.")
 ]
 Folder = Annotated[Path, Option(help="The folder to write to.")]
 Device = Annotated[str | None, Option(help="cuda, mps or cpu; the first there is.")]
@@ -68,21 +68,28 @@ def sampling_options(
 class Model(NamedTuple):
     settings: GenerationSettings
     device: str | None
-    offload: bool
+    offload: bool | str
 
     def load(self) -> Any:
         return self.settings.pipeline(self.device, self.offload)
 
 
-@grouped("base", sampling_options)
+@grouped("sampling", sampling_options)
 def model_options(
-    base: GenerationSettings,
+    sampling: GenerationSettings,
     model: ModelName = DEFAULT_MODEL,
+    base: Annotated[
+        str | None, Option(help="For a single file: the hub name or folder with its other parts.")
+    ] = None,
+    vae: Annotated[str | None, Option(help="Another VAE: a file, folder or hub name.")] = None,
     scheduler: Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")] = None,
     lora: Annotated[list[str] | None, Option(help="FILE or FILE:WEIGHT; may be repeated.")] = None,
-    dtype: Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on CUDA.")] = None,
+    dtype: Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on GPUs.")] = None,
     device: Device = None,
     offload: Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")] = False,
+    offload_mode: Annotated[
+        str | None, Option(help="model (as --offload), group or sequential; each needs less.")
+    ] = None,
 ) -> Model:
-    settings = replace(base, model=model, scheduler=scheduler, loras=tuple(lora or ()), dtype=dtype)
-    return Model(settings, device, offload)
+    settings = replace(sampling, model=model, base=base, vae=vae, scheduler=scheduler, dtype=dtype)
+    return Model(replace(settings, loras=tuple(lora or ())), device, offload_mode or offload)

@@ -10,19 +10,25 @@ from PIL import Image
 
 from bentwood.bending.bend import load_bend
 from bentwood.core.devices import choose_device
+from bentwood.core.errors import InputError
 from bentwood.core.runs import own_share, result_name
 from bentwood.guidance.report import Report
+from bentwood.hosts.diffusers.clip_skip import clip_skipped
+from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import BLOCKED
 from bentwood.hosts.diffusers.guide import guide
+from bentwood.hosts.diffusers.img2img import img2img, img2img_options, scaled_size, starting_size
 from bentwood.hosts.diffusers.loading import dtype_for
-from bentwood.hosts.diffusers.sampling import generate
-from bentwood.media.images import is_done, save_image
+from bentwood.hosts.diffusers.sampling import generate, with_defaults
+from bentwood.media.images import flattened, is_done, open_image, save_image
 from bentwood.media.sheets import enlarged, sheet
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
 from bentwood.workflows.explain import explain
-from bentwood.workflows.settings import GenerationSettings
+from bentwood.workflows.settings import DENOISE, HIRES_DENOISE, MAX_SIDE, GenerationSettings
 from bentwood.workflows.weights import stamped
+
+OnStep = Callable[[float], Any]  # gets the share of one image that is done
 
 
 @dataclass(frozen=True)
@@ -41,21 +47,77 @@ def _unknown_things(report: Report) -> list[str]:
     ]
 
 
-def generate_image(
-    pipe: Any, settings: GenerationSettings, on_step: Callable[[float], Any] | None = None
+def _one_pass(
+    pipe: Any,
+    settings: GenerationSettings,
+    options: dict[str, Any],
+    on_step: OnStep | None,
+    regions: list[Report] | None = None,
 ) -> tuple[Image.Image, Report]:
     names = "objects", "boxes", "strength", "preset", "detector", "bends"
-    guidance = guide(pipe, **{name: getattr(settings, name) for name in names})
-    options: dict[str, Any] = settings.sampling | {"negative_prompt": settings.negative}
+    guidance = guide(pipe, regions=regions, **{name: getattr(settings, name) for name in names})
+    options = options | {"negative_prompt": settings.negative}
     with ExitStack() as stack:
         for name in settings.whole_bends:
             stack.enter_context(load_bend(name).attach(pipe))
+        stack.enter_context(clip_skipped(family_of(pipe), settings.clip_skip))
         stack.enter_context(guidance)
         output = generate(pipe, [settings.prompt], [settings.seed], on_step, **options)
     (report,) = guidance.reports
     blocked = [BLOCKED] * output.blocked[0]
     notes = dict.fromkeys([*report.notes, *blocked, *output.notes])
     return output.images[0], replace(report, notes=list(notes))
+
+
+def _starting_image(name: str) -> Image.Image:
+    return flattened(open_image(name), "white")
+
+
+def _first_size(pipe: Any, settings: GenerationSettings) -> tuple[int, int]:
+    if settings.image and not settings.width:
+        return starting_size(pipe, _starting_image(settings.image))
+    options = with_defaults(pipe, settings.sampling)
+    return options["width"], options["height"]
+
+
+def _first_pass(
+    pipe: Any, settings: GenerationSettings, on_step: OnStep | None
+) -> tuple[Image.Image, Report]:
+    if not settings.image:
+        return _one_pass(pipe, settings, settings.sampling, on_step)
+    image, size = _starting_image(settings.image), _first_size(pipe, settings)
+    options = img2img_options(pipe, image, size, settings.denoise or DENOISE, settings.sampling)
+    with img2img(pipe) as other:
+        return _one_pass(other, settings, options, on_step)
+
+
+def _with_hires(
+    pipe: Any, settings: GenerationSettings, factor: float, on_step: OnStep
+) -> tuple[Image.Image, Report]:
+    """The second pass keeps the first one's regions. Only it is bent, lest a bend act twice."""
+    if max(size := scaled_size(pipe, _first_size(pipe, settings), factor)) > MAX_SIDE:
+        raise InputError(f"The hires pass would be {max(size)} px; stay within {MAX_SIDE}.")
+    with img2img(pipe) as other:
+        unbent = replace(settings, bends={}, whole_bends=())
+        image, first = _first_pass(pipe, unbent, lambda share: on_step(share / 2))
+        if BLOCKED in first.notes:
+            return image.resize(size), first
+        denoise = settings.hires_denoise or HIRES_DENOISE
+        options = img2img_options(pipe, image, size, denoise, settings.sampling)
+        regions = [first] if first.history else None
+        settings = replace(settings, boxes={}) if regions else settings
+        image, last = _one_pass(other, settings, options, lambda s: on_step((1 + s) / 2), regions)
+    notes = list(dict.fromkeys([*first.notes, *last.notes]))
+    reason, history = first.reason and last.reason, first.history or last.history
+    return image, replace(last, reason=reason, notes=notes, history=history)
+
+
+def generate_image(
+    pipe: Any, settings: GenerationSettings, on_step: OnStep | None = None
+) -> tuple[Image.Image, Report]:
+    if settings.hires:
+        return _with_hires(pipe, settings, settings.hires, on_step or float)
+    return _first_pass(pipe, settings, on_step)
 
 
 @dataclass
@@ -67,13 +129,15 @@ class Generation:
     compare: bool = False
     explain: bool = False
     device: str | None = None
-    offload: bool = False
-    on_step: Callable[[float], Any] = float  # gets the share of one image that is done
+    offload: bool | str = False
+    on_step: OnStep = float
     pipe: Any = None  # the jobs' model; else it is loaded when an image is missing
 
     def __post_init__(self) -> None:
         first = stamped(self.jobs[0])
-        dtype = dtype_for(first.model, first.dtype, choose_device(self.device))
+        if first.image:
+            _starting_image(first.image)  # refuse it before the model loads
+        dtype = dtype_for(first.model, first.dtype, choose_device(self.device), first.base)
         self.jobs = [
             replace(job, dtype=dtype, weights=first.weights) for job in own_share(self.jobs)
         ]

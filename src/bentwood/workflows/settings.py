@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from bentwood.core.errors import InputError
+from bentwood.core.errors import InputError, check_whole
 from bentwood.detection import Box
 from bentwood.guidance.request import MAX_OBJECTS, Request
 from bentwood.guidance.settings import settings_for
@@ -18,8 +18,13 @@ from bentwood.prompts.parser import check_length
 
 MAX_SIDE = 4096
 MAX_STEPS = 999
+MAX_HIRES = 4
+MAX_CLIP_SKIP = 24
+LEAST_DENOISE, DENOISE, HIRES_DENOISE = 0.01, 0.75, 0.5
 MAX_IMAGES = 1_000_000
 ROWS_CHECKED_FIRST = 100  # parsing every row of a large file would take minutes
+# A record holds these only where they are set.
+_OPTIONAL = ("base", "vae", "clip_skip", "image", "denoise", "hires", "hires_denoise")
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,14 @@ class GenerationSettings:
     detector: str | None = None
     bends: dict[str, str] = field(default_factory=dict)  # by object
     whole_bends: tuple[str, ...] = ()
-    weights: str | None = None  # a digest of the model's and the LoRAs' local files
+    weights: str | None = None  # a digest of the local files: the models', and the image
+    base: str | None = None  # of a single file
+    vae: str | None = None
+    clip_skip: int | None = None  # 1 is CLIP's last layer
+    image: str | None = None  # to start from
+    denoise: float | None = None  # how much of it is made anew
+    hires: float | None = None  # how much a second pass enlarges the image
+    hires_denoise: float | None = None
 
     def __post_init__(self) -> None:
         check_length(self.prompt)
@@ -60,7 +72,20 @@ class GenerationSettings:
             raise InputError(f"A scale of {self.scale} will not do; use 0 or more.")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"The seed {self.seed} is out of range; use 0 to 2**63 - 1.")
+        if self.clip_skip is not None:
+            check_whole("The clip skip", self.clip_skip, 1, MAX_CLIP_SKIP)
+        self._check_passes()
         settings_for(self.preset)
+
+    def _check_passes(self) -> None:
+        if self.hires is not None and not 1 <= self.hires <= MAX_HIRES:
+            raise InputError(f"A hires factor of {self.hires} will not do; use 1 to {MAX_HIRES}.")
+        passes = ("--image", self.image, self.denoise), ("--hires", self.hires, self.hires_denoise)
+        for option, given, denoise in passes:
+            if denoise is not None and not given:
+                raise InputError(f"There is nothing to denoise; add {option}.")
+            if denoise is not None and not LEAST_DENOISE <= denoise <= 1:
+                raise InputError(f"A denoise of {denoise} will not do; use {LEAST_DENOISE} to 1.")
 
     def check_objects(self) -> None:
         """Raise now what guidance would raise only once the model has loaded."""
@@ -72,7 +97,7 @@ class GenerationSettings:
         from bentwood.bending.bend import load_bend
         from bentwood.detection.files import checksum, load_detector
 
-        settings = asdict(self)
+        settings = {k: v for k, v in asdict(self).items() if v is not None or k not in _OPTIONAL}
         if name := settings.pop("detector"):
             settings |= {"detector": name, "detector_checksum": checksum(load_detector(name))}
         named = {key: settings.pop(key) for key in ("bends", "whole_bends")}
@@ -88,10 +113,11 @@ class GenerationSettings:
         defaults = builtin_card().sampling if self.model == BUILTIN else {}
         return defaults | {key: value for key, value in given.items() if value is not None}
 
-    def pipeline(self, device: str | None = None, offload: bool = False) -> Any:
+    def pipeline(self, device: str | None = None, offload: bool | str = False) -> Any:
         from bentwood.hosts.diffusers.loading import load_pipeline
 
-        options: dict[str, Any] = {k: getattr(self, k) for k in ("dtype", "scheduler", "loras")}
+        names = "dtype", "scheduler", "loras", "base", "vae"
+        options: dict[str, Any] = {name: getattr(self, name) for name in names}
         return load_pipeline(self.model, device=device, offload=offload, **options)
 
 

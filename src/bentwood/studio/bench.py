@@ -31,7 +31,7 @@ class Bench:
     factory: str | None = None
     critic: str | None = None
     device: str | None = None
-    offload: bool = False
+    offload: bool | str = False
     # Hooks and torch's seed belong to the whole process, so whoever runs a model holds this.
     lock: Lock = field(default_factory=Lock)
 

@@ -27,7 +27,17 @@ def sampling_flags(settings: GenerationSettings, steps: str = "steps") -> dict[s
 
 
 def generate_command(settings: GenerationSettings, *flags: str) -> str:
-    names = ("model", "seed", "negative", "scheduler", "dtype", "strength", "detector")
+    names = (
+        "model",
+        "base",
+        "vae",
+        "seed",
+        "negative",
+        "scheduler",
+        "dtype",
+        "strength",
+        "detector",
+    )
     return command(
         "generate",
         [settings.prompt],

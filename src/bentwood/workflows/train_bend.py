@@ -74,7 +74,7 @@ def bend_name(generator: ImageModel, prompt: Prompts, options: dict[str, Any]) -
     return f"{result_name(str(records[0].get('text', 'image')), settings)}.safetensors"
 
 
-@memory_errors()
+@memory_errors("train with a smaller batch or size, on a later layer, or in half precision")
 def train_bend(
     generator: Any,
     prompt: Prompts,

@@ -1,4 +1,4 @@
-"""Tell when a local model or LoRA has been changed in place."""
+"""Tell when a local model, LoRA or starting image has been changed in place."""
 
 import hashlib
 import json
@@ -39,5 +39,6 @@ def stamped(settings: GenerationSettings) -> GenerationSettings:
         return settings
     sources = [settings.model] * (settings.model != BUILTIN)
     sources += [lora_source(lora)[0] for lora in settings.loras]
+    sources += filter(None, (settings.base, settings.vae, settings.image))
     stamps = [_stamp(file) for source in sources for file in _files(source)]
     return replace(settings, weights=digest({}, " ".join(stamps))[:16] if stamps else None)

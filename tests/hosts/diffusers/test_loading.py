@@ -1,19 +1,25 @@
 """Loading models as users keep them, on small models of the real classes."""
 
 import json
-import re
+from copy import deepcopy
+from pathlib import Path
 
-import diffusers
+import accelerate
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model_state_dict
 from safetensors.torch import save_file
 
-from bentwood import BentwoodError, load_pipeline
+from bentwood import BentwoodError, load_pipeline, train_bend
 from bentwood.core.files import load_weights
+from bentwood.hosts.diffusers.loading import dtype_for
+from bentwood.hosts.diffusers.offload import is_offloaded, offload_mode, place
+from bentwood.models import DEFAULT_MODEL
 from bentwood.workflows.generate import generate_image
 from bentwood.workflows.settings import GenerationSettings
-from tests.fixtures import tiny
+from tests.fixtures import single_files, tiny
+from tests.fixtures.probes import refused
+from tests.fixtures.small import redness
 from tests.fixtures.tiny import PROMPT, run
 
 
@@ -53,73 +59,6 @@ def test_a_lora_file_and_its_weight(pipe, tmp_path):
     torch.testing.assert_close(run(load(tmp_path / "model", loras=[f"{lora}:0.5"])), half)
 
 
-def original_layout(pipe):
-    """The weights under the names that single-file Stable Diffusion checkpoints use."""
-    resnet = {
-        "norm1": "in_layers.0",
-        "conv1": "in_layers.2",
-        "time_emb_proj": "emb_layers.1",
-        "norm2": "out_layers.0",
-        "conv2": "out_layers.3",
-        "conv_shortcut": "skip_connection",
-    }
-    unet = [
-        (r"(resnets\.\d)\.(\w+)", lambda m: f"{m[1]}.{resnet[m[2]]}"),
-        (r"time_embedding.linear_(\d)", lambda m: f"time_embed.{2 * int(m[1]) - 2}"),
-        (r"^conv_in", "input_blocks.0.0"),
-        (r"^conv_norm_out", "out.0"),
-        (r"^conv_out", "out.2"),
-        (r"down_blocks.0.downsamplers.0.conv", "input_blocks.2.0.op"),
-        (
-            r"down_blocks.(\d).(r|a)\w+.0",
-            lambda m: f"input_blocks.{2 * int(m[1]) + 1}.{'ra'.index(m[2])}",
-        ),
-        (r"mid_block.resnets.(\d)", lambda m: f"middle_block.{2 * int(m[1])}"),
-        (r"mid_block.attentions.0", "middle_block.1"),
-        (r"up_blocks.0.upsamplers.0", "output_blocks.1.2"),
-        (
-            r"up_blocks.(\d).(r|a)\w+.(\d)",
-            lambda m: f"output_blocks.{2 * int(m[1]) + int(m[3])}.{'ra'.index(m[2])}",
-        ),
-    ]
-    vae = [
-        (r"down_blocks.(\d).resnets", r"down.\1.block"),
-        (r"down_blocks.(\d).downsamplers.0", r"down.\1.downsample"),
-        (r"up_blocks.(\d).resnets", lambda m: f"up.{1 - int(m[1])}.block"),
-        (r"up_blocks.0.upsamplers.0", "up.1.upsample"),
-        (r"mid_block.resnets.(\d)", lambda m: f"mid.block_{int(m[1]) + 1}"),
-        (r"mid_block.attentions.0.(to_|group_)", "mid.attn_1."),
-        (r"attn_1.out.0", "attn_1.proj_out"),
-        (r"conv_norm_out", "norm_out"),
-    ]
-    parts = [
-        ("model.diffusion_model.", pipe.unet, unet),
-        ("first_stage_model.", pipe.vae, vae),
-        ("cond_stage_model.transformer.text_model.", pipe.text_encoder, [("^text_model.", "")]),
-    ]
-    weights = {}
-    for prefix, part, rules in parts:
-        for name, tensor in part.state_dict().items():
-            for pattern, replacement in rules:
-                name = re.sub(pattern, replacement, name)
-            as_convolution = "attn_1" in name and tensor.ndim == 2
-            weights[prefix + name] = tensor[..., None, None] if as_convolution else tensor
-    return weights
-
-
-def test_a_checkpoint_file(pipe, tmp_path, monkeypatch):
-    """diffusers fetches such a file's configuration from the hub; here a folder stands in."""
-    pipe.save_pretrained(tmp_path / "config")
-    for weights in (tmp_path / "config").rglob("*.safetensors"):
-        weights.unlink()
-    fetch = "diffusers.loaders.single_file._download_diffusers_model_config_from_hub"
-    monkeypatch.setattr(fetch, lambda *_, **__: str(tmp_path / "config"))
-    save_file(original_layout(pipe), tmp_path / "model.safetensors")
-    loaded = load(tmp_path / "model.safetensors")
-    assert isinstance(loaded, diffusers.StableDiffusionPipeline)
-    assert torch.equal(run(loaded), run(pipe))
-
-
 def test_a_file_that_is_no_checkpoint(tmp_path):
     save_file({"weight": torch.zeros(1)}, tmp_path / "lora.safetensors")
     with pytest.raises(BentwoodError, match="not a whole"):
@@ -156,3 +95,151 @@ def test_weight_files_of_another_version_or_kind(tmp_path, metadata, cause):
     save_file({}, tmp_path / "file", metadata)
     with pytest.raises(BentwoodError, match=cause):
         load_weights(tmp_path / "file", "judge", 1)
+
+
+def dtypes(pipe):
+    return {part.dtype for part in (pipe.unet, pipe.vae, pipe.text_encoder)}
+
+
+def with_variant(pipe, folder):
+    """Saves it in full, and then in fp16 beside that."""
+    pipe.save_pretrained(folder)
+    deepcopy(pipe).to(torch.float16).save_pretrained(folder, variant="fp16")
+
+
+def is_rounded(pipe):
+    return torch.equal(weight := pipe.unet.conv_in.weight, weight.half().to(weight))
+
+
+def test_a_folder_with_fp16_files(pipe, tmp_path, recwarn):
+    with_variant(pipe, tmp_path)
+    assert not is_rounded(load(tmp_path))
+    for file in tmp_path.glob("*/*model.safetensors"):
+        file.unlink()
+    assert is_rounded(loaded := load(tmp_path))
+    assert dtypes(loaded) == {torch.float32}
+    assert dtypes(load(tmp_path, dtype="bf16")) == {torch.bfloat16}
+    assert not [warning for warning in recwarn if "dtype" in str(warning.message)]
+
+
+def test_the_hub_gives_the_fp16_files_and_the_cache_then_does(hub, pipe):
+    with_variant(pipe, hub.root / "some/model")
+    assert is_rounded(load("some/model"))
+    assert [".fp16." in name for name in hub.weights()] == [True] * 3
+    hub.up = False
+    assert is_rounded(load("some/model"))
+
+
+def test_full_weights_are_downloaded_once_if_at_all(hub, pipe):
+    hub.publish("some/model", pipe)
+    assert not is_rounded(load("some/model"))
+    with_variant(pipe, hub.root / "some/model")
+    assert dtypes(load("some/model", dtype="fp16")) == {torch.float16}
+    assert [".fp16." in name for name in hub.weights()] == [False] * 3
+
+
+def test_a_gated_model(hub, pipe, tmp_path):
+    hub.publish(DEFAULT_MODEL, pipe)
+    hub.gated.add(DEFAULT_MODEL)
+    save_file(single_files.whole(pipe), tmp_path / "model.safetensors")
+    for model in (DEFAULT_MODEL, tmp_path / "model.safetensors"):
+        with refused(f"{DEFAULT_MODEL} is gated; accept its licence .* `hf auth login`"):
+            load(model)
+    with refused("check its name"):
+        load("nobody/nothing")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.gguf", "models/a.SAFETENSORS", "a.sft", "a/b/c", "C:\\models\\a", "a b", "a/", Path("a/b")],
+    ids=str,
+)
+def test_a_missing_file_is_not_sought_on_the_hub(hub, name):
+    for options in ({"model": name}, {"model": "builtin", "vae": name}):
+        with refused("does not exist"):
+            load_pipeline(**options)
+    assert hub.asked == []
+
+
+def test_a_missing_lora_is_not_sought_on_the_hub(hub):
+    with refused("LoRA loras/a.safetensors does not exist"):
+        load("builtin", loras=["loras/a.safetensors:0.5"])
+    assert hub.asked == []
+
+
+@pytest.mark.parametrize(
+    ("where", "error"),
+    [
+        ("diffusers.DiffusionPipeline.to", torch.OutOfMemoryError("CUDA out of memory. Tried")),
+        ("safetensors.safe_open", RuntimeError("unable to mmap: Cannot allocate memory (12)")),
+        ("diffusers.DiffusionPipeline.from_pretrained", MemoryError()),
+    ],
+)
+def test_memory_runs_out_in_loading(where, error, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(where, fail)
+    with refused("Memory ran out; try --offload"):
+        load("builtin")
+
+
+def test_memory_runs_out_in_a_bends_backward_pass(generator):
+    def hungry(_, __, output):
+        if output.requires_grad:
+            output.register_hook(lambda _: torch.empty(2**46))
+
+    generator.module.register_forward_hook(hungry)
+    with refused("Memory ran out; train with a smaller batch"):
+        train_bend(generator, redness)
+
+
+@pytest.mark.parametrize(
+    ("denoiser", "chosen"),
+    [
+        ("UNet2DConditionModel", "fp16 fp16 fp16 fp32"),
+        ("FluxTransformer2DModel", "bf16 fp16 fp16 fp32"),
+        ("SanaTransformer2DModel", "bf16 fp32 bf16 fp32"),
+    ],
+)
+def test_the_default_precision(denoiser, chosen, monkeypatch, tmp_path):
+    """On a recent NVIDIA GPU, on an old one, on MPS and on the CPU."""
+    part = "unet" if "UNet" in denoiser else "transformer"
+    (tmp_path / "model_index.json").write_text(json.dumps({part: ["diffusers", denoiser]}))
+    for device, wanted in zip(["cuda:0", "cuda:1", "mps", "cpu"], chosen.split(), strict=True):
+        recent = device == "cuda:0"
+        monkeypatch.setattr(
+            "torch.cuda.is_bf16_supported",
+            lambda including_emulation=True, recent=recent: recent or including_emulation,
+        )
+        assert dtype_for(str(tmp_path), None, torch.device(device)) == wanted
+        assert dtype_for(str(tmp_path), "bf16", torch.device(device)) == "bf16"
+
+
+def test_offload_modes():
+    gpu = torch.device("cuda")
+    modes = [offload_mode(asked, gpu) for asked in (False, True, "group", "sequential")]
+    assert modes == [None, "model", "group", "sequential"]
+    with refused("no offload mode 'disk'"):
+        offload_mode("disk", gpu)
+
+
+@pytest.mark.parametrize("mode", ["model", "group", "sequential"])
+def test_offload_changes_no_image(pipe, mode, monkeypatch):
+    """The CPU stands in for the GPU. diffusers would ask accelerate for "cpu:0", which fails."""
+    offload = accelerate.cpu_offload
+    monkeypatch.setattr(accelerate, "cpu_offload", lambda m, _, **kw: offload(m, "cpu", **kw))
+    prompt = "a (red:1.3) cat and a blue dog"
+    settings = GenerationSettings(prompt, width=16, height=16, steps=2, hires=2, clip_skip=2)
+    wanted = generate_image(pipe, settings)[0]
+    place(pipe, torch.device("cpu"), mode)
+    assert is_offloaded(pipe.unet)
+    assert pipe.unet.conv_in.weight.is_meta == (mode == "sequential")
+    assert generate_image(pipe, settings)[0] == wanted
+
+
+def test_a_denoiser_is_not_trained_under_group_offload(pipe, monkeypatch):
+    place(pipe, torch.device("cpu"), "group")
+    monkeypatch.setattr(type(pipe), "_execution_device", torch.device("cuda"))
+    with refused("Offload moves weights away"):
+        train_bend(pipe, redness, samples=["a cat"], layer="unet")

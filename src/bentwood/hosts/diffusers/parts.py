@@ -20,6 +20,7 @@ from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.hosts.diffusers.identity import card_of, model_name
 from bentwood.hosts.diffusers.noise import clean_estimate, noised
+from bentwood.hosts.diffusers.offload import is_offloaded
 from bentwood.hosts.diffusers.samples import Sample, make_samples, sample_prompts
 from bentwood.hosts.diffusers.sampling import with_defaults
 from bentwood.hosts.diffusers.vae import upcast
@@ -154,7 +155,7 @@ def pipeline_part(
             f"noise has no effect on the decoder; add layer={family.part!r}, or drop it."
         )
     levels = _checked(NOISE if noise is None else noise)
-    moves = hasattr(family.denoiser, "_hf_hook") and pipe._execution_device.type != "cpu"
+    moves = is_offloaded(family.denoiser) and pipe._execution_device.type != "cpu"
     if next(family.denoiser.parameters()).is_meta or (in_denoiser and moves):
         raise UnsupportedError(
             "Offload moves weights away before the backward pass; make the bend without it."

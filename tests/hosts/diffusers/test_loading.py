@@ -171,7 +171,10 @@ def test_a_missing_lora_is_not_sought_on_the_hub(hub):
     ("where", "error"),
     [
         ("diffusers.DiffusionPipeline.to", torch.OutOfMemoryError("CUDA out of memory. Tried")),
-        ("safetensors.safe_open", RuntimeError("unable to mmap: Cannot allocate memory (12)")),
+        (
+            "torch.UntypedStorage.from_file",
+            RuntimeError("unable to mmap: Cannot allocate memory (12)"),
+        ),
         ("diffusers.DiffusionPipeline.from_pretrained", MemoryError()),
     ],
 )

@@ -40,15 +40,22 @@ def _variants(files: Iterable[str], parts: Collection[str]) -> dict[str | None, 
     return found
 
 
-def _variant(source: str, parts: Collection[str], dtype: torch.dtype) -> str | None:
+def _located(source: str) -> tuple[Path, list[str]]:
+    """Its folder, or the cache's; and the hub's files, if the hub answers."""
+    if Path(source).is_dir():
+        return Path(source), []
+    folder = Path(hf_hub_download(source, "model_index.json")).parent
+    with suppress(Exception):  # each of the hub's HTTP libraries has errors of its own
+        return folder, list_repo_files(source)
+    return folder, []
+
+
+def _variant(
+    folder: Path, remote: list[str], parts: Collection[str], dtype: torch.dtype
+) -> str | None:
     """The best weights that are on the disk; else the smallest download."""
-    local = Path(source).is_dir()
-    folder = Path(source) if local else Path(hf_hub_download(source, "model_index.json")).parent
     files = [file.relative_to(folder).as_posix() for file in folder.glob("*/*")]
-    here = _variants(files, parts)
-    with suppress(Exception):  # with no connection, the cache is all there is
-        files += [] if local else list_repo_files(source)
-    offered = _variants(files, parts)
+    here, offered = _variants(files, parts), _variants(files + remote, parts)
     own = next(name for name, value in DTYPES.items() if value == dtype)
     needed = set().union(*offered.values())
     whole = [name for name in (own, None, "fp16") if here.get(name) == needed]
@@ -67,9 +74,12 @@ def load_pretrained(source: str, dtype: torch.dtype, **given: Any) -> Any:
     classes = part_classes(source)
     given = {name: None for name, kind in classes.items() if not kind} | given  # as SD 3's T5
     parts = classes.keys() - given
-    weightless = all(name.startswith(("tokenizer", "scheduler", "feature_")) for name in parts)
-    if weightless and not Path(source).is_dir():  # diffusers would still fetch SDXL's spare VAE
+    folder, remote = _located(source)
+    if remote and not _variants(remote, parts):  # diffusers would still fetch SDXL's spare VAE
         patterns = ["model_index.json", *(f"{name}/*" for name in parts)]
-        source = snapshot_download(source, allow_patterns=patterns)
-    variant = _variant(source, parts, dtype)
-    return from_pretrained(diffusers.DiffusionPipeline, source, dtype, variant=variant, **given)
+        folder, remote = Path(snapshot_download(source, allow_patterns=patterns)), []
+    given["variant"] = _variant(folder, remote, parts, dtype)
+    where = source if remote else str(folder)  # offline, diffusers 0.39 wants every file cached
+    pipe = from_pretrained(diffusers.DiffusionPipeline, where, dtype, **given)
+    pipe.register_to_config(_name_or_path=source)
+    return pipe

@@ -14,7 +14,6 @@ from benchmarks.quality import cases, images_of, verdicts
 from bentwood import BentwoodError, Settings, evaluate, guide, load_pipeline, train_detector
 from bentwood.detection.trained import Reading
 from bentwood.hosts.diffusers.families import family_of
-from bentwood.hosts.diffusers.loading import dtype_for
 from bentwood.hosts.diffusers.noise import clean_estimate, noise_levels, noised
 from bentwood.hosts.diffusers.sampling import with_defaults
 from bentwood.training.detectors.captions import captions
@@ -193,8 +192,6 @@ def test_loading(tmp_path):
     assert generate_image(load_pipeline(tmp_path / "sd3"), GenerationSettings(PROMPT, steps=2))[
         1
     ].guided
-    assert dtype_for(str(tmp_path / "sd3"), None, torch.device("cuda")) == "bf16"
-    assert dtype_for("builtin", None, torch.device("cuda")) == "fp16"
     with pytest.raises(BentwoodError, match="its own scheduler"):
         load_pipeline(tmp_path / "sd3", scheduler="euler")
 

@@ -49,6 +49,7 @@ def test_clip_skip_2_is_sd1_without_its_last_layer(pipe, prompt):
 
 
 @pytest.mark.parametrize("family", ["sdxl", "sd3"])
+@pytest.mark.slow
 def test_clip_skip_2_is_the_usual_layer_of_later_models(family):
     pipe = deepened(FAMILIES[family]())
 
@@ -105,6 +106,7 @@ def test_an_image_to_start_from_and_a_hires_pass(family, start):
     assert (image.size, report.guided) == ((48, 24), True)
 
 
+@pytest.mark.slow
 def test_the_starting_images_size_and_the_fewest_steps(pipe, start):
     settings = GenerationSettings(PROMPT, steps=1, image=start, denoise=0.3)
     Image.new("RGBA", (403, 101)).save(start)
@@ -112,6 +114,7 @@ def test_the_starting_images_size_and_the_fewest_steps(pipe, start):
     assert generate_image(pipe, replace(settings, width=16, height=24))[0].size == (16, 24)
 
 
+@pytest.mark.slow
 def test_the_hires_pass_keeps_the_first_ones_regions(builtin):
     settings, shares = GenerationSettings(PROMPT, model="builtin", steps=6), []
     small, first = generate_image(builtin, settings)
@@ -130,6 +133,7 @@ def test_the_hires_pass_keeps_the_first_ones_regions(builtin):
     assert large not in (second_pass(), second_pass(strength=0))
 
 
+@pytest.mark.slow
 def test_a_bend_acts_once_in_a_hires_image(builtin):
     settings = GenerationSettings("a red cat", model="builtin", steps=4, hires=1)
     small = generate_image(builtin, replace(settings, hires=None))[0]
@@ -141,12 +145,14 @@ def test_a_bend_acts_once_in_a_hires_image(builtin):
     assert list(generate_image(builtin, replace(settings, bends={"cat": bend}))[1].bent)
 
 
+@pytest.mark.slow
 def test_a_blocked_image_gets_no_hires_pass():
     image, report = generate_image(tiny.with_safety_checker(), replace(SMALL, hires=2))
     assert (image.size, image.getbbox()) == ((32, 32), None)
     assert "safety checker" in report.notes[-1]
 
 
+@pytest.mark.slow
 def test_an_image_carries_these_settings_too(cli, pipe, start, tmp_path):
     pipe.save_pretrained("base")
     torch.save(single_files.denoiser(pipe), "model.ckpt")

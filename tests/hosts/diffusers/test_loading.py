@@ -111,6 +111,7 @@ def is_rounded(pipe):
     return torch.equal(weight := pipe.unet.conv_in.weight, weight.half().to(weight))
 
 
+@pytest.mark.slow
 def test_a_folder_with_fp16_files(pipe, tmp_path, recwarn):
     with_variant(pipe, tmp_path)
     assert not is_rounded(load(tmp_path))
@@ -130,6 +131,7 @@ def test_the_hub_gives_the_fp16_files_and_the_cache_then_does(hub, pipe):
     assert is_rounded(load("some/model"))
 
 
+@pytest.mark.slow
 def test_full_weights_are_downloaded_once_if_at_all(hub, pipe):
     hub.publish("some/model", pipe)
     assert not is_rounded(load("some/model"))
@@ -228,6 +230,7 @@ def test_offload_modes():
 
 
 @pytest.mark.parametrize("mode", ["model", "group", "sequential"])
+@pytest.mark.slow
 def test_offload_changes_no_image(pipe, mode, monkeypatch):
     """The CPU stands in for the GPU. diffusers would ask accelerate for "cpu:0", which fails."""
     offload = accelerate.cpu_offload

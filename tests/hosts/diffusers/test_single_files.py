@@ -185,6 +185,7 @@ def test_the_vae_files_of_newer_families(family, tmp_path):
 
 
 @pytest.mark.parametrize("scale", ["scale_weight", "weight_scale"])
+@pytest.mark.slow
 def test_scaled_fp8(pipe, base, load, scale):
     weights, name = whole(pipe), f"{DENOISER}time_embed.0"
     codes = (weights[f"{name}.weight"] * 512).to(torch.float8_e4m3fn)
@@ -195,6 +196,7 @@ def test_scaled_fp8(pipe, base, load, scale):
         load(weights | {f"{name}.weight": codes.view(torch.uint8)}, base=base)
 
 
+@pytest.mark.slow
 def test_a_ckpt_as_its_trainer_saved_it(pipe, base, monkeypatch, tmp_path):
     """With a Lightning callback, and with CLIP's names of before transformers 4.20."""
     name = "pytorch_lightning.callbacks.model_checkpoint"
@@ -209,6 +211,7 @@ def test_a_ckpt_as_its_trainer_saved_it(pipe, base, monkeypatch, tmp_path):
     assert_same(load_pipeline(tmp_path / "model.ckpt", base=base, device="cpu"), pipe)
 
 
+@pytest.mark.slow
 def test_files_that_will_not_do(pipe, base, load, hub):
     weights, first = whole(pipe), f"{DENOISER}input_blocks.0.0.weight"
     with refused("inpainting"):
@@ -332,6 +335,7 @@ def test_edm_schedules_are_kept(shared, hub, load):
     assert (config.sigma_max, config.sigma_data, config.prediction_type) == (120, 1, "v_prediction")
 
 
+@pytest.mark.slow
 def test_another_vae(pipe, base, tmp_path):
     def decoded(vae):
         loaded = tiny.quiet(load_pipeline(base, vae=vae, device="cpu"))

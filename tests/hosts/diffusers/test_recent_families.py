@@ -287,6 +287,19 @@ def test_a_bend_keeps_to_the_images_tokens(make, options, before):
     assert changed.tolist() == list(range(before, before + 96))
 
 
+@slow
+@pytest.mark.parametrize("make", [qwen_image, flux2])
+def test_latents_that_are_decoded_later_keep_their_objects_bends(make, monkeypatch):
+    monkeypatch.setattr("bentwood.guidance.object_bends.shows", lambda *_: True)
+    family = family_of(pipe := make())
+    bend = hand_bend(parts.pipeline_part(pipe, [PROMPT], **SHORT), "invert")
+    with guide(pipe, boxes=BOXES, bends={"dog": bend}), torch.no_grad():
+        latents = family.final(run_small(pipe, **SHORT), 24)
+        wanted = run_small(pipe, output_type="pt", **SHORT)
+        torch.testing.assert_close(family.decode(latents).clamp(0, 1), wanted, atol=1e-3, rtol=0)
+    assert (family.decode(latents).clamp(0, 1) - wanted).abs().max() > 0.05
+
+
 def test_a_video_decoder_runs_its_blocks_again_for_the_same_gradient():
     model, runs = parts.pipeline_part(pipe := qwen_image(), [PROMPT], **SHORT), []
     latent = model.samples[0].latent.clone().requires_grad_()

@@ -12,10 +12,11 @@ import typer
 
 from bentwood.cli.bend import bend
 from bentwood.cli.detector import detector
-from bentwood.cli.evaluate import evaluate, study
+from bentwood.cli.evaluate import evaluate
 from bentwood.cli.generate import generate
 from bentwood.cli.startup import prepare_process
 from bentwood.cli.studio import studio
+from bentwood.cli.study import study
 from bentwood.core.errors import BentwoodError, memory_errors
 from bentwood.core.messages import progress_bar, say
 from bentwood.prompts import markup, parser

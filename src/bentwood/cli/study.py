@@ -19,19 +19,23 @@ def study(
         int | None, Option(help="Show only this many pairs, the most different ones.")
     ] = None,
     port: Annotated[int, Option(help="On this machine; 0 takes a free one.")] = 7861,
-    results: Annotated[bool, Option("--results", help="Print the rates so far, and stop.")] = False,
+    results: Annotated[
+        bool, Option("--results", help="Print the rates of the folder's studies, and stop.")
+    ] = False,
 ) -> None:
     """Let people vote, blind, on an evaluation's pairs. Ctrl-C stops, and prints the rates."""
     from bentwood.evaluation.study.server import StudyServer
     from bentwood.evaluation.study.study import Study
 
     chosen = Study(folder, method, baseline)
-    if not results:
-        with StudyServer(chosen, port) as server:
-            same = chosen.begin(most_different)
-            left_out = f"; {same} identical ones are left out" * bool(same)
-            say(f"{len(chosen.cases)} pairs{left_out}.")
-            with suppress(KeyboardInterrupt):
-                print(server.url, flush=True)
-                server.serve_forever()
+    if results:
+        print(*chosen.results(), sep="\n\n")
+        return
+    with StudyServer(chosen, port) as server:
+        same = chosen.begin(most_different)
+        left_out = f"; {same} identical ones are left out" * bool(same)
+        say(f"{len(chosen.cases)} pairs{left_out}.")
+        with suppress(KeyboardInterrupt):
+            print(server.url, flush=True)
+            server.serve_forever()
     print(chosen.tally())

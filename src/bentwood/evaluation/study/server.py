@@ -52,10 +52,12 @@ class _Handler(BaseHTTPRequestHandler):
                 return 200, "text/html", pages.get_template("study.html").render().encode()
             case "GET", "/picture":
                 return 200, "image/png", study.image(rater, pair, given.get("side"))
-            case ("GET", "/next") | ("POST", "/vote"):
-                if self.command == "POST":
-                    study.vote(rater, pair, given.get("choice"))
-                return 200, "application/json", json.dumps(study.next_for(rater)).encode()
+            case "GET", "/pair":
+                number = int(given["number"]) if "number" in given else None
+                return 200, "application/json", json.dumps(study.view(rater, number)).encode()
+            case "POST", "/vote":
+                study.vote(rater, pair, given.get("choice"))
+                return 200, "application/json", b"{}"
         return 404, "text/plain", b"There is no such page."
 
     def do_GET(self) -> None:

@@ -2,50 +2,38 @@
 
 import hmac
 import io
-from collections import defaultdict
-from dataclasses import dataclass
+import math
+import unicodedata
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bentwood.core.errors import InputError, check_choice, check_whole
 from bentwood.core.runs import paced
 from bentwood.evaluation.folder import Arm, Folder, read_json
-from bentwood.evaluation.metrics.rates import Estimate, rate
 from bentwood.evaluation.metrics.scoring import change
+from bentwood.evaluation.study.tally import Tally
 from bentwood.evaluation.study.votes import Votes
-from bentwood.media.images import read_image
+from bentwood.media.images import flattened, open_image, read_image
 
 SIDES = ("left", "right")
-OUTCOMES = ("win", "tie", "loss")
+CHOICES = (*SIDES, "tie")
 LONGEST_NAME = 60
 
 
-@dataclass(frozen=True)
-class Tally:
-    """Each pair counts once, with its raters' votes averaged."""
-
-    method: str
-    baseline: str
-    raters: int
-    votes: int
-    rates: dict[str, Estimate]  # by outcome; empty before the first vote
-
-    def __str__(self) -> str:
-        title = f"{self.method} against {self.baseline}"
-        if not self.rates:
-            return f"{title}: no votes yet."
-        counts = f"{self.votes} votes by {self.raters} raters on {self.rates['win'].count} pairs"
-        return "\n".join([f"{title}: {counts}", *(f"{k}: {v}" for k, v in self.rates.items())])
-
-
 def _rater(name: object) -> str:
-    rater = " ".join(name.casefold().split()) if isinstance(name, str) else ""
-    if not (0 < len(rater) <= LONGEST_NAME and rater.isprintable()):
+    """Joiners and direction marks are part of many scripts' spelling, but no name by themselves."""
+    typed = " ".join(name.split()) if isinstance(name, str) else ""
+    kinds = set(map(unicodedata.category, typed))
+    if len(typed) > LONGEST_NAME or kinds & {"Cc", "Cs"} or kinds <= {"Cf", "Zs"}:
         raise InputError(f"That name will not do; type 1 to {LONGEST_NAME} characters.")
-    return rater
+    return typed.casefold()
+
+
+def _outcome(choice: object, method_side: str) -> str:
+    return "tie" if choice == "tie" else "win" if choice == method_side else "loss"
 
 
 class Study:
@@ -62,12 +50,17 @@ class Study:
         if self._names[0] == self._names[1]:
             raise InputError(f"Both sides would be {baseline or names[0]}; name two methods.")
         self._votes = Votes(self._folder.path / "votes.sqlite", *self._names)
+        self._named = {name for name in (method, baseline) if name}
         self.cases: list[int] = []
         self._secret = b""
         self._pairs = lru_cache(16)(self._shuffled)
 
-    def _files(self, case: int) -> list[Path]:
-        return [self._folder.image(case, Arm(name)) for name in self._names]
+    def _images(self, case: int) -> list[Image.Image]:
+        """The method's and the baseline's, at one size, since a size could tell them apart."""
+        files = (self._folder.image(case, Arm(name)) for name in self._names)
+        images = [flattened(open_image(file), "white") for file in files]
+        size = min((image.size for image in images), key=math.prod)
+        return [ImageOps.pad(image, size, color="white") for image in images]
 
     def begin(self, most_different: int | None = None) -> int:
         """Choose the pairs. Returns how many were left out for being identical."""
@@ -82,7 +75,7 @@ class Study:
             )
         self._secret = self._votes.begin(most_different).encode()
         changes = {
-            case: change(*(read_image(file, "white") for file in self._files(case)))
+            case: change(*(read_image(image, "white") for image in self._images(case)))
             for case in paced(range(count), count, "Comparing the pairs", shared=False)
         }
         differing = sorted((case for case in changes if changes[case]), key=lambda c: -changes[c])
@@ -108,37 +101,43 @@ class Study:
             raise InputError("That pair is not in this study; reload the page.")
         return pairs[pair]
 
-    def next_for(self, name: object) -> dict[str, Any]:
-        """All that the page may know."""
+    def view(self, name: object, number: int | None = None) -> dict[str, Any]:
+        """All that the page may know of a rater's pair, by default the first with no vote.
+
+        Numbers count from 0 in the rater's order. The one after the last pair is the end.
+        """
         rater = _rater(name)
-        done = {case for who, case, _ in self._votes.all() if who == rater}
-        state = {"done": len(done), "total": len(self.cases)}
-        for pair, (case, _) in self._pairs(rater).items():
-            if case not in done:
-                prompt = read_json(self._folder.scores(case, Arm(self._names[0])))["prompt"]
-                return state | {"pair": pair, "prompt": prompt}
-        return state
+        pairs, votes = list(self._pairs(rater).items()), self._votes.by(rater)
+        if number is None:
+            waiting = (i for i, (_, (case, _)) in enumerate(pairs) if case not in votes)
+            number = next(waiting, len(pairs))
+        check_whole("The pair's number", number, 0, len(pairs))
+        progress = {"number": number, "done": len(votes), "total": len(pairs)}
+        if number == len(pairs):
+            return progress
+        pair, (case, side) = pairs[number]
+        prompt = read_json(self._folder.scores(case, Arm(self._names[0])))["prompt"]
+        choice = {_outcome(choice, side): choice for choice in CHOICES}.get(votes.get(case, ""))
+        return progress | {"pair": pair, "prompt": prompt, "choice": choice}
 
     def image(self, rater: object, pair: object, side: object) -> bytes:
         """The pixels alone: the file's own settings name the method."""
         check_choice("side", side, SIDES)
         case, method_side = self._pair(rater, pair)
-        with Image.open(self._files(case)[side != method_side]) as image:
-            image.save(content := io.BytesIO(), "PNG", compress_level=0)
+        image = self._images(case)[side != method_side]
+        image.save(content := io.BytesIO(), "PNG", compress_level=0, icc_profile=None)
         return content.getvalue()
 
     def vote(self, rater: object, pair: object, choice: object) -> None:
-        """A second vote on a pair replaces the rater's first."""
-        check_choice("choice", choice, (*SIDES, "tie"))
+        """A second vote on a pair replaces the rater's first, so it is safe to send one again."""
+        check_choice("choice", choice, CHOICES)
         case, side = self._pair(rater, pair)
-        outcome = "tie" if choice == "tie" else "win" if choice == side else "loss"
-        self._votes.cast(_rater(rater), case, outcome, side)
+        self._votes.cast(_rater(rater), case, _outcome(choice, side), side)
 
     def tally(self) -> Tally:
-        votes, by_case = self._votes.all(), defaultdict(list)
-        for _, case, outcome in votes:
-            by_case[case].append(outcome)
-        pairs = by_case.values()
-        rates = {k: rate([cast.count(k) / len(cast) for cast in pairs]) for k in OUTCOMES}
-        raters = len({rater for rater, _, _ in votes})
-        return Tally(*self._names, raters, len(votes), {k: v for k, v in rates.items() if v})
+        return Tally.of(*self._names, self._votes.all())
+
+    def results(self) -> list[Tally]:
+        """Of the folder's studies with votes, each that has the methods that were named."""
+        found = (names for names in self._votes.studies() if self._named <= set(names))
+        return [Study(self._folder.path, *names).tally() for names in found] or [self.tally()]

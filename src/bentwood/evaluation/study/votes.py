@@ -65,6 +65,18 @@ class Votes:
             row = *self._key, rater, case, outcome, side
             db.execute(f"REPLACE INTO votes ({columns}) VALUES (?, ?, ?, ?, ?, ?)", row)
 
+    def by(self, rater: str) -> dict[int, str]:
+        """The outcome of each case that this rater has voted on."""
+        with self._connected() as db:
+            query = f'SELECT "case", outcome FROM votes WHERE {_THIS_STUDY} AND rater = ?'
+            return dict(db.execute(query, (*self._key, rater)))
+
+    def studies(self) -> list[tuple[str, str]]:
+        """The method and baseline of every study in the file that has votes."""
+        with self._connected() as db:
+            query = "SELECT DISTINCT method, baseline FROM votes ORDER BY method, baseline"
+            return db.execute(query).fetchall()
+
     def all(self) -> list[tuple[str, int, str]]:
         """Each vote's rater, case and outcome."""
         with self._connected() as db:

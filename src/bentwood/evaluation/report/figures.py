@@ -1,5 +1,6 @@
 """Sum an evaluation's scores up, for each method against plain."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -31,9 +32,11 @@ class Row:
     text: Estimate | None
     text_gain: Estimate | None
     frechet: float | None
-    seconds: float
+    seconds: float | None
     megabytes: float | None
     blacked: int
+    tasks: dict[str, Estimate]  # the share right, for each task that the check could judge
+    overall: float | None  # the tasks' mean
 
 
 def pairs(folder: Folder, arm: Arm) -> Iterator[tuple[int, Scores, Scores]]:
@@ -46,18 +49,21 @@ def pairs(folder: Folder, arm: Arm) -> Iterator[tuple[int, Scores, Scores]]:
 
 
 def row_of(folder: Folder, arm: Arm, reference: Moments) -> Row:
-    moments, numbers = Moments(), []
+    moments, numbers, by_task = Moments(), [], defaultdict(list)
     for _, plain, scores in pairs(folder, arm):
         present = np.mean(scores["present"]) if scores["present"] else None
         texts = plain.get("text"), scores.get("text")
         numbers.append(
             (plain["right"], scores["right"], present, *texts, scores["seconds"], scores["blacked"])
         )
+        if scores.get("task") and scores["right"] is not None:
+            by_task[scores["task"]].append(scores["right"])
         if "features" in scores:
             moments.add(scores["features"])
     before, after, present, plain_text, text, seconds, blacked = np.array(numbers, dtype=float).T
     fixes, spoils = after[before == 0], 1 - after[before == 1]
     fixed, spoiled = int(fixes.sum()), int(spoils.sum())
+    tasks = {task: share for task, rights in by_task.items() if (share := rate(rights))}
 
     def known(values: Any) -> Any:
         return values[~np.isnan(values)]
@@ -76,23 +82,29 @@ def row_of(folder: Folder, arm: Arm, reference: Moments) -> Row:
         text=mean(known(text)),
         text_gain=mean(known(text - plain_text)),
         frechet=frechet_distance(moments, reference),
-        seconds=float(seconds.mean()),
+        seconds=None if np.isnan(seconds).any() else float(seconds.mean()),
         megabytes=None if arm.scale else read_json(folder.memory)[arm.method],
         blacked=int(blacked.sum()),
+        tasks=tasks,
+        overall=float(np.mean([share.value for share in tasks.values()])) if tasks else None,
     )
 
 
 def verdict(plain: Row, row: Row) -> str:
     """One method against plain, in words."""
     if plain.right is None or row.right is None:
-        return "No verdict: the check knows the objects of none of these prompts."
+        return "No verdict: each of these prompts asks for something that the check cannot see."
     if row.p_value >= 0.05:
         opening = f"No clear difference between {row.method} and plain"
     else:
         opening = f"{row.method} is {'better' if row.fixed > row.spoiled else 'worse'} than plain"
     p = "p < 0.001" if row.p_value < 0.001 else f"p = {row.p_value:.3f}"
+    cost = (
+        f", in {row.seconds / plain.seconds:.2f} times the time"
+        if row.seconds and plain.seconds
+        else ""
+    )
     return (
         f"{opening}: {row.right.value:.0%} of {row.right.count} images are right, against "
-        f"{plain.right.value:.0%}. It fixed {row.fixed} and spoiled {row.spoiled} ({p}), "
-        f"in {row.seconds / plain.seconds:.2f} times the time."
+        f"{plain.right.value:.0%}. It fixed {row.fixed} and spoiled {row.spoiled} ({p}){cost}."
     )

@@ -1,58 +1,32 @@
-"""An evaluation as one HTML file that needs no other."""
+"""An evaluation as one HTML file."""
 
-import base64
-import heapq
-import io
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image
-
 from bentwood.core.files import atomic
-from bentwood.evaluation.folder import Arm, Folder
-from bentwood.evaluation.methods.table import PLAIN
-from bentwood.evaluation.report.figures import Row, Scores, pairs
-from bentwood.evaluation.report.plots import Panel, bars, plot
+from bentwood.evaluation.folder import Folder
+from bentwood.evaluation.report import figures
+from bentwood.evaluation.report.figures import Row
+from bentwood.evaluation.report.gallery import FILTERS, data_url, gallery
+from bentwood.evaluation.report.glossary import (
+    COLUMNS,
+    Cell,
+    Column,
+    describe,
+    meaning,
+    task_columns,
+)
+from bentwood.evaluation.report.plots import Panel, plot
 from bentwood.evaluation.templates import pages
 
-MOST_PAIRS = 100  # of the most changed, and as many spoiled ones again
-THUMBNAIL = 384
 
-
-def _inline(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _thumbnail(file: Path) -> str:
-    with Image.open(file) as image:
-        image.thumbnail((THUMBNAIL, THUMBNAIL))
-        image.save(content := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-    return _inline(content.getvalue(), "jpeg")
-
-
-def _outcome(plain: Scores, steered: Scores) -> str:
-    names = {(False, True): "fixed", (True, False): "spoiled", (False, False): "wrong"}
-    return names.get((plain["right"], steered["right"]), "same")
-
-
-def _gallery(folder: Folder, method: str) -> Iterator[dict[str, Any]]:
-    arm = Arm(method)
-
-    def most_changed(outcome: str | None) -> list[tuple[float, int]]:
-        found = (
-            (b["change"], i) for i, a, b in pairs(folder, arm) if outcome in (None, _outcome(a, b))
-        )
-        return heapq.nlargest(MOST_PAIRS, found)
-
-    shown = {index for _, index in most_changed(None) + most_changed("spoiled")}
-    chosen = (pair for pair in pairs(folder, arm) if pair[0] in shown)
-    for index, plain, steered in sorted(chosen, key=lambda pair: -pair[2]["change"]):
-        sides = [
-            scores | {"method": name, "source": _thumbnail(folder.image(index, Arm(name)))}
-            for name, scores in ((PLAIN, plain), (method, steered))
-        ]
-        yield steered | {"outcome": _outcome(plain, steered), "sides": sides}
+def _measured(columns: Sequence[Column], rows: Sequence[Row]) -> dict[Column, list[Cell | None]]:
+    """The cells of each column that has any. Plain's row is the first."""
+    cells = {
+        column: [None if column.paired and row is rows[0] else column.cell(row) for row in rows]
+        for column in columns
+    }
+    return {column: found for column, found in cells.items() if any(found)}
 
 
 def _trade_off(curve: Sequence[Row]) -> list[Panel]:
@@ -75,17 +49,22 @@ def _trade_off(curve: Sequence[Row]) -> list[Panel]:
 
 
 def save_report(folder: Folder, rows: Sequence[Row], verdict: str) -> None:
+    settings, images = folder.settings, gallery(folder)
     table = [row for row in rows if row.scale is None]
-    rights = {row.method: row.right for row in table if row.right}
-    panels = _trade_off([row for row in rows if row.scale])
+    columns, panels = _measured(COLUMNS, table), _trade_off([row for row in rows if row.scale])
     stream = pages.get_template("report.html").stream(
-        settings=folder.settings,
+        settings=settings,
         verdict=verdict,
         rows=table,
-        bars=rights and _inline(bars(rights, "Images right"), "png"),
-        curve=panels and _inline(plot(panels), "png"),
-        gallery=_gallery(folder, table[1].method),
-        most=MOST_PAIRS,
+        columns=columns,
+        tasks=_measured(task_columns(table), table),
+        meanings={column.title: meaning(column, settings) for column in columns},
+        about={row.method: describe(row.method, settings) for row in table},
+        verdicts={row.method: figures.verdict(table[0], row) for row in table[1:]},
+        prompts=list(dict.fromkeys(case["prompt"] for case in images["cases"])),
+        plots={f"{panel.y} against {panel.x}": data_url(plot([panel]), "png") for panel in panels},
+        filters=FILTERS,
+        gallery=images,
     )
     with atomic(folder.path / "report.html") as scratch:
         stream.dump(str(scratch), "utf-8")

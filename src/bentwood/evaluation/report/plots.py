@@ -4,10 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from matplotlib.figure import Figure
-
-from bentwood.evaluation.metrics.rates import Estimate
 
 
 @dataclass(frozen=True)
@@ -17,11 +14,6 @@ class Panel:
     lines: Mapping[str, Sequence[tuple[float, float]]]
     x_range: tuple[float, float] | None = None
     y_range: tuple[float, float] | None = None
-
-
-def _png(figure: Figure) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png")
-    return png.getvalue()
 
 
 def plot(panels: Sequence[Panel]) -> bytes:
@@ -41,17 +33,5 @@ def plot(panels: Sequence[Panel]) -> bytes:
         axes.locator_params("x", nbins=5)
         for text in axes.legend(lines, list(panel.lines), frameon=False).get_texts():
             text.set_parse_math(False)  # the names are the user's
-    return _png(figure)
-
-
-def bars(rates: Mapping[str, Estimate], title: str) -> bytes:
-    """A PNG of one bar for each rate, with its interval."""
-    figure = Figure((7, 0.8 + 0.3 * len(rates)), dpi=120, layout="constrained")
-    axes, places = figure.subplots(), range(len(rates))
-    values, lows, highs = np.array([(r.value, r.low, r.high) for r in rates.values()]).T
-    axes.barh(places, values, 0.65, xerr=np.abs([values - lows, highs - values]), capsize=3)
-    axes.set_yticks(places, list(rates), parse_math=False)
-    axes.set(xlabel=title, xlim=(0, 1), ylim=(len(rates) - 0.5, -0.5))
-    axes.xaxis.set_major_formatter("{x:.0%}")
-    axes.spines[["top", "right"]].set_visible(False)
-    return _png(figure)
+    figure.savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()

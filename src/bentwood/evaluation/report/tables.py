@@ -8,6 +8,7 @@ from typing import Any
 
 from bentwood.core.files import atomic, save_json
 from bentwood.evaluation.folder import Arm, Folder
+from bentwood.evaluation.metrics.rates import Estimate
 from bentwood.evaluation.report.figures import Row, pairs
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -27,15 +28,23 @@ def save_csv(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
             writer.writerow(map(_cell, record.values()))
 
 
-def _flat(row: Row) -> dict[str, Any]:
+def _flat(row: Row, tasks: Iterable[str]) -> dict[str, Any]:
+    """An estimate takes three columns, and each of `tasks` is one."""
+
+    def spread(name: str, estimate: Estimate | None) -> dict[str, Any]:
+        ends = {"": "value", "_low": "low", "_high": "high"}
+        return {name + end: getattr(estimate, part, None) for end, part in ends.items()}
+
     flat: dict[str, Any] = {}
     for field in fields(row):
         value = getattr(row, field.name)
-        if "Estimate" in str(field.type):
-            ends = {"": "value", "_low": "low", "_high": "high"}
-            flat |= {field.name + end: getattr(value, part, None) for end, part in ends.items()}
+        if field.name == "tasks":
+            for task in tasks:
+                flat |= spread(f"task_{task}", value.get(task))
         else:
-            flat[field.name] = value
+            flat |= (
+                spread(field.name, value) if "Estimate" in str(field.type) else {field.name: value}
+            )
     return flat
 
 
@@ -48,13 +57,14 @@ def _images(folder: Folder, rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
                 "present": sum(scores["present"]),
                 **{key: scores[key] for key in ("change", "seconds")},
                 "file": folder.image(index, arm).relative_to(folder.path).as_posix(),
+                "task": scores.get("task"),
             }
 
 
 def save_tables(folder: Folder, rows: Sequence[Row], verdict: str) -> None:
     settings = folder.settings
     labels = {key: settings[key] for key in ("check", "critic", "features")}
-    save_csv(folder.path / "figures.csv", (_flat(row) | labels for row in rows))
+    save_csv(folder.path / "figures.csv", (_flat(row, rows[0].tasks) | labels for row in rows))
     save_csv(folder.path / "pictures.csv", _images(folder, rows))
     content = {"verdict": verdict, "settings": settings, "rows": list(map(asdict, rows))}
     save_json(folder.path / "figures.json", content, indent=1)

@@ -62,7 +62,9 @@ def test_a_detector_guides(builtin):
 def test_an_evaluation_and_its_votes_open(tmp_path):
     study = Study(path := shutil.copytree(STORED / "evaluation-1", tmp_path / "evaluation"))
     assert study.begin() == 0
-    assert (study.tally().votes, study.next_for("one")) == (2, {"done": 2, "total": 2})
+    assert (study.tally().votes, study.view("one")) == (2, {"number": 2, "done": 2, "total": 2})
+    assert [study.view("one", number)["choice"] for number in (0, 1)] == ["left", "tie"]
     assert study.tally().rates["tie"].value == 0.5
     row = row_of(Folder.open(path), Arm("guided"), Moments())
-    assert asdict(row) == json.loads((path / "figures.json").read_text())["rows"][1]
+    stored = json.loads((path / "figures.json").read_text())["rows"][1]
+    assert asdict(row) == stored | {"tasks": {}, "overall": None}

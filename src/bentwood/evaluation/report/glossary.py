@@ -26,9 +26,9 @@ CHECKS = {
     "judge": "the built-in model's judge finds exactly the prompt's things, in their colours.",
     "critic": "{critic} finds each object with its own attributes. That check errs often and does "
     "not count copies, so look at the pairs too.",
-    "geneval": "the detections of {object_detector}, with colours read by {critic}, meet GenEval's "
-    "rules for presence, count, colour and position. The official scorer has other weights; "
-    "“bentwood export” writes the folders that it reads.",
+    "geneval": "the objects that {object_detector} finds meet GenEval's rules for presence, count, "
+    "colour and position. The official scorer has other weights; “bentwood export” writes the "
+    "folders that it reads.",
 }
 
 

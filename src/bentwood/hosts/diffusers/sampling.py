@@ -50,13 +50,15 @@ def generate(
     seeds: Iterable[int],
     on_step: Callable[[float], Any] | None = None,
     literal: bool = False,
+    call: Callable[..., Any] | None = None,
     **options: Any,
 ) -> Output:
     """An image for each prompt. Its noise comes from the CPU, so a seed is the same on any device.
 
     `on_step` gets the share that is done, in place of the pipeline's own progress bar.
     Weights, BREAK and long prompts are applied, unless `literal`. The longest text of a call sets
-    the length of all, which changes the shorter prompts' images.
+    the length of all, which changes the shorter prompts' images. `call` is called in the
+    pipeline's place.
     """
     family, notes = family_of(pipe), []
     options = family.keywords(options)
@@ -87,7 +89,7 @@ def generate(
             wrapped(pipe.image_processor, "postprocess", postprocess),
             nullcontext(list[str]()) if literal else weighted(family, texts) as unapplied,
         ):
-            output = pipe(generator=noise, **family.call(list(prompts), options))
+            output = (call or pipe)(generator=noise, **family.call(list(prompts), options))
     finally:
         pipe.set_progress_bar_config(**config)
     guided = getattr(pipe, "do_classifier_free_guidance", options.get("guidance_scale", 2) > 1)

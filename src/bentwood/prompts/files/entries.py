@@ -1,5 +1,6 @@
 """What a row of any prompt file holds, and the names that its fields go by."""
 
+import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,6 +41,7 @@ class Entry:
     seed: int | None = None
     wanted: tuple[Wanted, ...] = ()  # GenEval's `include`
     place: str = field(default="", compare=False, repr=False)  # "line 3", or a list's "entry 3"
+    geneval: str | None = None  # GenEval's `tag`, `include` and `exclude`, as JSON
 
 
 @lru_cache(maxsize=256)
@@ -82,6 +84,12 @@ def _wanted(place: str, include: Any) -> tuple[Wanted, ...]:
         ) from error
 
 
+def _geneval(record: Mapping[str, Any]) -> str | None:
+    given = {key: record[key] for key in ("tag", "include", "exclude") if record.get(key)}
+    lists = (value for value in given.values() if isinstance(value, list))
+    return json.dumps(given) if any(isinstance(value[0], dict) for value in lists) else None
+
+
 def _negative(place: str, value: Any) -> str | None:
     if str(value).strip().lower() in _MISSING:
         return None
@@ -109,4 +117,5 @@ def entry_of(place: str, record: Mapping[str, Any]) -> Entry:
         check_length(negative or "")
     except InputError as error:
         raise InputError(f"{place}: {error}".rstrip(".")) from error
-    return Entry(prompt, negative, seed, _wanted(place, record.get("include")), place)
+    wanted = _wanted(place, record.get("include"))
+    return Entry(prompt, negative, seed, wanted, place, _geneval(record))

@@ -8,6 +8,7 @@ DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 DEFAULT_GENERATOR = "ceyda/butterfly_cropped_uniq1K_512"
 DEFAULT_CRITIC = "google/siglip-base-patch16-224"
 DEFAULT_FEATURES = "facebook/dinov2-small"
+DEFAULT_OBJECT_DETECTOR = "facebook/mask2former-swin-small-coco-instance"
 SHIPPED_BENDS = ("glass", "moss", "knit")  # of the built-in generator
 SCENE_BENDS = ("scene-glass", "scene-gold")  # of the built-in model's decoder
 SHIPPED_LORAS = ("ada", "bo")  # the built-in model's characters, for "cat" and for "dog"

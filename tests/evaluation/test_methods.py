@@ -8,9 +8,10 @@ from diffusers.models.attention_processor import AttnProcessor2_0
 
 from bentwood import BentwoodError
 from bentwood.evaluation.cases import cases_for
+from bentwood.evaluation.methods.choice import methods_for
 from bentwood.evaluation.methods.excite import Excite
 from bentwood.evaluation.methods.structured import Structured
-from bentwood.evaluation.methods.table import METHODS, methods_named
+from bentwood.evaluation.methods.table import METHODS
 from tests.fixtures import tiny
 
 SMALL = {"height": 32, "width": 48, "num_inference_steps": 3}
@@ -68,7 +69,7 @@ def test_attend_and_excite_is_diffusers_own_with_the_published_options(pipe):
 @pytest.mark.parametrize("make", [tiny.sd, tiny.sdxl])
 def test_every_method_acts_and_leaves_nothing_behind(make):
     pipe, cases = make(), cases_for([tiny.PROMPT, "8k"])
-    methods = methods_named(
+    methods = methods_for(
         [*METHODS, "structured+guided:conjunction=true", "attend-and-excite:refine=false"]
     )
     del methods["attend-and-excite"]
@@ -99,4 +100,4 @@ def test_every_method_acts_and_leaves_nothing_behind(make):
 )
 def test_a_wrong_method(name, message):
     with pytest.raises(BentwoodError, match=message):
-        methods_named([name])
+        methods_for([name])

@@ -13,7 +13,7 @@ from bentwood.evaluation.cases import Case, cases_for
 from bentwood.evaluation.metrics.checks import CriticCheck, JudgeCheck
 from bentwood.evaluation.metrics.frechet import Features, Moments, frechet_distance
 from bentwood.evaluation.metrics.memory import peak_megabytes
-from bentwood.evaluation.metrics.rates import mean, rate, sign_test
+from bentwood.evaluation.metrics.rates import gain, mean, rate, sign_test
 from bentwood.evaluation.metrics.scoring import Scorer
 from bentwood.media.images import read_image
 from tests.fixtures.inputs import scene
@@ -50,6 +50,16 @@ def test_the_frechet_distance():
     assert frechet_distance(moments(a), moments(b)) == pytest.approx(expected)
     few = a[:3]  # fewer pictures than features
     assert frechet_distance(moments(few), moments(few + 2)) == pytest.approx(6 * 4, abs=1e-4)
+
+
+@pytest.mark.parametrize("n", [8, 30, 100])
+@pytest.mark.parametrize(("up", "down"), [(0.3, 0.02), (0.05, 0.05), (0.1, 0.4)])
+def test_a_gains_interval_holds_the_truth(up, down, n):
+    outcomes = [(w, lost, n - w - lost) for w in range(n + 1) for lost in range(n + 1 - w)]
+    chances = stats.multinomial.pmf(outcomes, n, [up, down, 1 - up - down])
+    found = [gain(wins, losses, n) for wins, losses, _ in outcomes]
+    assert chances @ [estimate.low <= up - down <= estimate.high for estimate in found] > 0.94
+    assert chances @ [estimate.high - estimate.low for estimate in found] < 3 / n**0.5
 
 
 def test_peak_memory():

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from bentwood.cli import options
-from bentwood.models import BUILTIN, DEFAULT_CRITIC, DEFAULT_FEATURES
+from bentwood.models import BUILTIN, DEFAULT_CRITIC, DEFAULT_FEATURES, DEFAULT_OBJECT_DETECTOR
 from bentwood.models.card import builtin_card
 
 
@@ -22,13 +22,18 @@ def evaluate(
         Option(
             "--method",
             help="To compare with plain; may be repeated. By default all: guided, paper, "
-            "no-boundary, no-enhance, no-smooth, attend-and-excite, structured, structured+guided.",
+            "no-boundary, no-enhance, no-smooth, attend-and-excite, structured, structured+guided. "
+            "Your own is FILE.py:FUNCTION, which is run, or a folder of images.",
         ),
     ] = None,
     critic: Annotated[str, Option(help="A CLIP or SigLIP model, or 'none'.")] = DEFAULT_CRITIC,
     check: Annotated[
-        str | None, Option(help="Who looks for the objects: critic, or the built-in model's judge.")
+        str | None,
+        Option(help="Who looks for the objects: critic, geneval or judge."),
     ] = None,
+    object_detector: Annotated[
+        str, Option(help="The Mask2Former or DETR model of the geneval check.")
+    ] = DEFAULT_OBJECT_DETECTOR,
     reference: Annotated[
         Path | None, Option(help="A folder of real images, for the Fréchet distance.")
     ] = None,
@@ -46,14 +51,14 @@ def evaluate(
     """
     from bentwood.evaluation.cases import cases_for
     from bentwood.evaluation.evaluate import evaluate
-    from bentwood.evaluation.methods.table import methods_named
+    from bentwood.evaluation.methods.choice import loaded
 
     card = builtin_card() if model.settings.model == BUILTIN else None
     cases = cases_for(prompts, card, seed=seed, count=count, limit=limit)
-    if methods:
-        methods_named(methods)
     given = model.settings.sampling
-    given.update(methods=methods, detector=detector, curve=curve, batch=batch, reference=reference)
+    given.update(methods=methods and loaded(methods, cases), source=prompts)
+    given.update(detector=detector, curve=curve, batch=batch, reference=reference)
+    given.update(check=check, object_detector=object_detector)
     given.update(critic=None if critic.lower() == "none" else critic, features=features)
-    if outcome := evaluate(model.load(), cases, out, check=check, **given):
+    if outcome := evaluate(model.load(), cases, out, **given):
         print(outcome.verdict, outcome.report, sep="\n")

@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from bentwood.core.errors import InputError, check_whole
+from bentwood.evaluation.geneval import Rules, read_rules
 from bentwood.evaluation.sets import SETS, prompt_set
 from bentwood.guidance.request import Request
 from bentwood.models.card import Card
@@ -20,6 +22,19 @@ class Case:
     seed: int
     negative: str | None
     wanted: tuple[Wanted, ...]
+    rules: Rules | None = None  # of a line of GenEval's
+
+    def record(self) -> dict[str, Any]:
+        fields = {key: value for key, value in asdict(self).items() if key != "rules"}
+        return fields | ({"geneval": self.rules.as_json()} if self.rules else {})
+
+
+def by_prompt(prompts: Sequence[str]) -> list[list[int]]:
+    """The indices of each prompt's cases, in the order in which the prompts first come."""
+    groups: dict[str, list[int]] = {}
+    for index, prompt in enumerate(prompts):
+        groups.setdefault(prompt, []).append(index)
+    return list(groups.values())
 
 
 def _entries(source: str | Path | Sequence[str], card: Card | None) -> tuple[list[Entry], int]:
@@ -30,6 +45,13 @@ def _entries(source: str | Path | Sequence[str], card: Card | None) -> tuple[lis
     if not (path := Path(source).expanduser()).exists():
         raise InputError(f"There is no file {source}; name a prompt file, or {', '.join(SETS)}.")
     return read_prompts(path), 1
+
+
+def _rules(entry: Entry) -> Rules | None:
+    try:
+        return read_rules(entry.geneval) if entry.geneval else None
+    except InputError as error:
+        raise InputError(f"In {entry.place} of the prompt file, {error}.") from error
 
 
 def _wanted(entry: Entry) -> tuple[Wanted, ...]:
@@ -60,11 +82,11 @@ def cases_for(
         raise InputError(
             f"That is {count * len(picks):,} images a method; ask for 1 to {MAX_CASES:,}."
         )
-    wanted = {pick: _wanted(entries[pick]) for pick in picks}
+    asked = {pick: (_wanted(entries[pick]), _rules(entries[pick])) for pick in picks}
     made: list[Case] = []
     for repeat in range(count):
         for pick in picks:
             entry = entries[pick]
             case_seed = seed + len(made) if entry.seed is None else entry.seed + repeat
-            made.append(Case(entry.prompt, case_seed, entry.negative, wanted[pick]))
+            made.append(Case(entry.prompt, case_seed, entry.negative, *asked[pick]))
     return list(dict.fromkeys(made))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ from bentwood.core.runs import this_process
 from bentwood.evaluation.cases import Case
 
 VERSION = 1
-INDEX = "eval.json"
+INDEX, SUMMARY = "eval.json", "summary.md"
 # What would be taken for the results of any other evaluation in the same folder.
 OUTPUTS = ("report.html", "figures.csv", "figures.json", "pictures.csv", "votes.sqlite")
-RESULTS = (*OUTPUTS, "pictures/[!.]*", "scores/[0-9]*")
+RESULTS = (*OUTPUTS, SUMMARY, "pictures/[!.]*", "scores/[0-9]*")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,14 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is damaged; delete it and run the evaluation again.") from error
+
+
+def _compared(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that decide an image or a score, each under its name for the user."""
+    compared = {k: v for k, v in settings.items() if k not in ("source", "count", "methods")}
+    for name, method in settings.get("methods", {}).items():
+        compared[f"method {name}"] = {k: v for k, v in method.items() if k != "about"}
+    return compared
 
 
 @dataclass(frozen=True)
@@ -54,14 +62,13 @@ class Folder:
     @contextmanager
     def claim(cls, path: Path, settings: Mapping[str, Any]) -> Iterator["Folder"]:
         """Begin an evaluation here, or go on with the same one. A launch's first process locks."""
-        content = {"format": "bentwood.eval", "version": VERSION, "settings": settings}
         wanted, first = cls(path, json.loads(json.dumps(settings))), this_process().rank == 0
         with claimed(path / INDEX) if first else nullcontext():
             result = next((file for pattern in RESULTS for file in path.glob(pattern)), None)
             if not (path / INDEX).exists() and result:
                 raise InputError(f"{result} is in the way; choose another folder.")
-            found = cls.open(path).settings if (path / INDEX).exists() else {}
-            changed = [key for key, value in wanted.settings.items() if found.get(key) != value]
+            found = _compared(cls.open(path).settings) if (path / INDEX).exists() else {}
+            changed = [k for k, v in _compared(wanted.settings).items() if found.get(k) != v]
             if changed and found and (result or not first):
                 raise InputError(
                     f"{path} holds an evaluation that differs in {', '.join(changed[:3])}; "
@@ -70,8 +77,12 @@ class Folder:
             if changed:  # it is new, or failed before its first image
                 for file in (wanted.memory, wanted.reference) if first else ():
                     file.unlink(missing_ok=True)
-                save_json(path / INDEX, content)
+                wanted.save()
             yield wanted
+
+    def save(self) -> None:
+        content = {"format": "bentwood.eval", "version": VERSION, "settings": self.settings}
+        save_json(self.path / INDEX, content)
 
     @property
     def memory(self) -> Path:
@@ -94,5 +105,5 @@ class Folder:
 def cases_digest(cases: list[Case]) -> str:
     running = ""
     for case in cases:
-        running = digest({}, running + json.dumps(asdict(case)))
+        running = digest({}, running + json.dumps(case.record()))
     return running

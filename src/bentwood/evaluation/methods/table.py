@@ -30,11 +30,20 @@ def _length(pipe: Any, case: Case, options: Mapping[str, Any]) -> int:
     return Weighting(family).length(case.prompt, negative if guided else "")
 
 
+def negatives(cases: Sequence[Case], options: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The keyword for the cases' own negative prompts, if any has one."""
+    texts = [case.negative or options.get("negative_prompt") or "" for case in cases]
+    return {"negative_prompt": texts} if any(case.negative for case in cases) else {}
+
+
 @dataclass(frozen=True)
 class Method:
     guidance: Settings | None = None
     structured: Structured | None = None
     excite: Excite | None = None
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
 
     def with_option(self, key: str, value: Any) -> "Method":
         parts = {name: part for name, part in vars(self).items() if part}
@@ -63,15 +72,12 @@ class Method:
     ) -> Output:
         """Cases of each length get a call, so that a long prompt pads no other."""
         lengths = [_length(pipe, case, options) for case in cases]
-        negative = any(case.negative for case in cases)
         made: dict[int, tuple[Any, bool]] = {}
-        notes = []
+        notes, per_case = [], negatives(cases, options)
         for length in dict.fromkeys(lengths):
             rows = [row for row in range(len(cases)) if lengths[row] == length]
-            group = [cases[row] for row in rows]
-            if negative:
-                options["negative_prompt"] = [case.negative or "" for case in group]
-            output = self._call(pipe, group, detector, length, options)
+            keywords = options | {key: [per_case[key][row] for row in rows] for key in per_case}
+            output = self._call(pipe, [cases[row] for row in rows], detector, length, keywords)
             made |= dict(zip(rows, zip(output.images, output.blocked, strict=True), strict=True))
             notes += output.notes
         if len(rows) == len(cases):
@@ -117,20 +123,16 @@ def _value(text: str) -> Any:
         return text
 
 
-def methods_named(
-    names: Sequence[str], tuned: Mapping[str, Mapping[str, Any]] | None = None
-) -> dict[str, Method]:
-    """The plain method, and then these. `tuned` holds a model's own options for each kind."""
-    methods = {}
-    for name in (PLAIN, *names):
-        kind, _, given = name.partition(":")
-        check_choice("method", kind, METHODS)
-        pairs = (option.partition("=") for option in given.split(",") if option)
-        options = {**(tuned or {}).get(kind, {}), **{k.strip(): _value(v) for k, _, v in pairs}}
-        method = METHODS[kind]
-        for key, value in options.items():
-            method = method.with_option(key, value)
-        methods[name] = method
-    if len(methods) < 2:
-        raise InputError("There is nothing to compare plain with; name a method such as guided.")
-    return methods
+def method_named(name: str, tuned: Mapping[str, Mapping[str, Any]] | None = None) -> Method:
+    """`tuned` holds a model's own options for each kind."""
+    kind, _, given = name.partition(":")
+    if kind not in METHODS:
+        raise InputError(
+            f"There is no method {kind!r}; use {', '.join(METHODS)}, FILE.py:FUNCTION or a folder."
+        )
+    pairs = (option.partition("=") for option in given.split(",") if option)
+    options = {**(tuned or {}).get(kind, {}), **{k.strip(): _value(v) for k, _, v in pairs}}
+    method = METHODS[kind]
+    for key, value in options.items():
+        method = method.with_option(key, value)
+    return method

@@ -36,10 +36,11 @@ class JudgeCheck:
         judge = self._judge
         nouns = (obj.noun.lower() for obj in wanted)
         things = [noun if noun in judge.things else noun.removesuffix("s") for noun in nouns]
-        if not things or not {*things} <= {*judge.things}:
+        colours = [{*obj.text.lower().split()} - {obj.noun.lower()} for obj in wanted]
+        readable = all(len(words) < 2 and words <= {*judge.colours} for words in colours)
+        if not (things and {*things} <= {*judge.things} and readable):
             return UNKNOWN
         (reading,) = judge.read([image])
-        colours = [{*obj.text.lower().split()} & {*judge.colours} for obj in wanted]
         left, present = list(reading), [False] * len(wanted)
         for index in sorted(range(len(wanted)), key=lambda i: not colours[i]):
             allowed = colours[index] or judge.colours
@@ -65,14 +66,15 @@ def rival_texts(wanted: Sequence[Wanted]) -> list[str]:
 
 
 class CriticCheck:
-    """An object is there if its own phrase fits some window best. Copies go unnoticed."""
+    """An object is there if its own phrase fits some window best. It cannot count."""
 
     def __init__(self, critic: Critic) -> None:
         self._critic = critic
 
     @torch.no_grad()
     def __call__(self, image: Image.Image, wanted: Sequence[Wanted]) -> Verdict:
-        if not wanted:
+        texts = [obj.text for obj in wanted]
+        if not wanted or any(obj.count != 1 for obj in wanted) or len({*texts}) < len(texts):
             return UNKNOWN
         texts = rival_texts(wanted)
         views = self._critic.pictures(windows(read_image(image, "white"), self._critic.size))

@@ -53,9 +53,15 @@ def frechet_distance(a: Moments, b: Moments) -> float | None:
     return max(0.0, float(np.square(m1 - m2).sum() + C1.trace() + C2.trace() - 2 * shared))
 
 
+def image_files(folder: Path) -> list[Path]:
+    """Those under hidden folders, such as a notebook's checkpoints, are passed over."""
+    found = (file.relative_to(folder) for file in folder.rglob("*"))
+    shown = (file for file in found if not any(part[0] == "." for part in file.parts))
+    return sorted(folder / file for file in shown if file.suffix.lower() in SUFFIXES)
+
+
 def reference_files(folder: Path) -> list[Path]:
-    found = (file for file in folder.rglob("[!.]*") if file.suffix.lower() in SUFFIXES)
-    if len(files := sorted(found)) < 2:
+    if len(files := image_files(folder)) < 2:
         raise InputError(f"{folder} has {len(files)} images; name a folder of PNG or JPEG files.")
     return files
 

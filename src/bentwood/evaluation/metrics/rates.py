@@ -39,6 +39,15 @@ def mean(values: Sequence[float]) -> Estimate | None:
     return Estimate(centre, centre - half, centre + half, n)
 
 
+def gain(wins: int, losses: int, n: int) -> Estimate | None:
+    """The difference of two rates on the same n cases, with Bonett and Price's interval."""
+    if not n:
+        return None
+    up, down = (wins + 1) / (n + 2), (losses + 1) / (n + 2)
+    half = Z * math.sqrt((up + down - (up - down) ** 2) / (n + 2))
+    return Estimate((wins - losses) / n, max(up - down - half, -1), min(up - down + half, 1), n)
+
+
 def sign_test(wins: int, losses: int) -> float:
     """The two-sided p-value; on images fixed and spoiled, this is McNemar's exact test."""
     return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0

@@ -1,5 +1,6 @@
 """Everything that is measured on one image."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,36 +12,69 @@ from torch import Tensor
 
 from bentwood.core.errors import InputError, check_choice
 from bentwood.evaluation.cases import Case
-from bentwood.evaluation.metrics.checks import CriticCheck, JudgeCheck, Verdict
+from bentwood.evaluation.metrics.checks import UNKNOWN, CriticCheck, JudgeCheck, Verdict
 from bentwood.evaluation.metrics.frechet import Features
-from bentwood.media.images import read_image, to_images
+from bentwood.evaluation.metrics.geneval_check import GenEvalCheck
+from bentwood.media.images import read_image, resized, to_images
+from bentwood.models import DEFAULT_OBJECT_DETECTOR
 from bentwood.models.critics import Critic
+from bentwood.models.object_detectors import ObjectDetector
 from bentwood.prompts.files import Wanted
 from bentwood.prompts.weights import without_markup
+
+POSITION = re.compile(r"\b((left|right|top|bottom) of|above|below)\b", re.IGNORECASE)
 
 
 def change(a: Tensor, b: Tensor) -> float:
     """The paper's L2 distance, as the root mean square of the pixels' differences."""
+    a = a if a.shape == b.shape else resized(a[None], b.shape[1:])[0]
     return float((a - b).square().mean().sqrt())
 
 
+def _of_objects(
+    check: Callable[[Image.Image, Sequence[Wanted]], Verdict], *, exact: bool
+) -> Callable[[Image.Image, Case], Verdict]:
+    """A check that sees no positions. If it is `exact`, it fails whatever was not asked for."""
+
+    def checked(image: Image.Image, case: Case) -> Verdict:
+        if not (rules := case.rules):
+            return UNKNOWN if POSITION.search(case.prompt) else check(image, case.wanted)
+        unseen = rules.has_position or rules.unread or (rules.exclude and not exact)
+        return UNKNOWN if unseen or not rules.include else check(image, case.wanted)
+
+    return checked
+
+
 class Scorer:
-    def __init__(self, check: str, critic: str | None, features: str | None, device: str) -> None:
-        check_choice("check", check, ("judge", "critic"))
+    def __init__(
+        self,
+        check: str,
+        critic: str | None,
+        features: str | None,
+        device: str,
+        object_detector: str = DEFAULT_OBJECT_DETECTOR,
+    ) -> None:
+        check_choice("check", check, ("judge", "critic", "geneval"))
         self._critic = loaded = Critic(critic, device=device) if critic else None
         self.features = Features(features, device) if features else None
-        self._check: Callable[[Image.Image, Sequence[Wanted]], Verdict]
-        if check == "judge":
-            self._check = JudgeCheck()
+        self._check: Callable[[Image.Image, Case], Verdict]
+        if check == "geneval":
+            self._check = GenEvalCheck(ObjectDetector(object_detector, device), loaded)
+        elif check == "judge":
+            self._check = _of_objects(JudgeCheck(), exact=True)
         elif loaded:
-            self._check = CriticCheck(loaded)
+            self._check = _of_objects(CriticCheck(loaded), exact=False)
         else:
             raise InputError("Only the built-in scenes can be checked with no critic; name one.")
+
+    def _task(self, case: Case) -> dict[str, str]:
+        derived = self._check.rules_for(case) if isinstance(self._check, GenEvalCheck) else None
+        return {"task": rules.task} if (rules := case.rules or derived) else {}
 
     @torch.no_grad()
     def __call__(self, file: Path, plain: Path, case: Case) -> dict[str, Any]:
         image = read_image(file, "white")
-        scores = asdict(self._check(to_images(image[None])[0], case.wanted))
+        scores = asdict(self._check(to_images(image[None])[0], case)) | self._task(case)
         scores["change"] = change(image, read_image(plain, "white"))
         if self._critic:
             embedding = self._critic.pictures(image[None])[0]

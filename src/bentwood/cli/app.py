@@ -13,6 +13,7 @@ import typer
 from bentwood.cli.bend import bend
 from bentwood.cli.detector import detector
 from bentwood.cli.evaluate import evaluate
+from bentwood.cli.evidence import export, measure
 from bentwood.cli.generate import generate
 from bentwood.cli.startup import prepare_process
 from bentwood.cli.studio import studio
@@ -63,6 +64,8 @@ def parse(
 app.command()(studio)
 app.command()(generate)
 app.command("eval")(evaluate)
+app.command()(measure)
+app.command()(export)
 app.command()(study)
 app.add_typer(bend, name="bend")
 app.add_typer(detector, name="detector")

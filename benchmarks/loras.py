@@ -4,8 +4,8 @@
     python -m benchmarks.loras hard --methods one
 
 A picture is right if the judge finds the two characters and nothing else. With `one`, only the
-first object has a LoRA, and the other is free of it if it is there, with neither the
-character's colour nor its shape. The methods take turns, batch by batch.
+first object has a LoRA, and the other is free of it unless it has the
+character's shape. The methods take turns, batch by batch.
 """
 
 import argparse
@@ -33,12 +33,17 @@ JOINS = {"hard": ("and", "holding", "behind", "on", "beside")}
 def scene(model: str, rng: np.random.Generator, seed: int, alone: bool):
     """A case, whose wanted things are the characters. If `alone`, the second is any other thing."""
     ada, bo = MODELS[model][1].values()
-    kinds, phrases = [ada[1:], bo[1:]], [scenes.phrase(ada.noun), scenes.phrase(bo.noun)]
+    colours, (nouns, things) = (
+        rng.choice(list(scenes.COLOURS), 2, replace=False),
+        map(list, zip(ada, bo, strict=True)),
+    )
     if alone:
-        things = hard_scenes.THINGS[5:] if model == "hard" else scenes.THINGS
-        thing = rng.choice([thing for thing in things if thing not in ada])
-        colour = rng.choice([colour for colour in scenes.COLOURS if colour != ada.colour])
-        kinds[1], phrases[1] = (str(colour), str(thing)), scenes.phrase(thing, colour)
+        others = hard_scenes.THINGS[5:] if model == "hard" else scenes.THINGS
+        nouns[1] = things[1] = str(rng.choice([thing for thing in others if thing not in ada]))
+    kinds, phrases = (
+        [*zip(colours.tolist(), things, strict=True)],
+        [*map(scenes.phrase, nouns, colours)],
+    )
     join = rng.choice(JOINS.get(model, ("and", "next to")))
     swapped = join == "on" or (join not in ("holding", "behind") and rng.random() < 0.5)
     prompt = rng.choice(scenes.OPENINGS) + f" {join} ".join(phrases[:: -1 if swapped else 1])
@@ -54,11 +59,13 @@ def with_loras(model: str):
 
 
 @contextmanager
-def halves(pipe, characters, count: int):
+def halves(pipe, characters, cases):
     """Regional Prompter's latent mode: a pass for each half, with its own prompt and LoRA."""
     family, options, texts = family_of(pipe), sampling(pipe), []
     layers = [m for m in family.denoiser.modules() if hasattr(m, "lora_A")]
-    for character in characters.values():  # the pipeline shows how it would give each prompt
+    for side, character in enumerate(
+        characters.values()
+    ):  # the pipeline shows how it would give each prompt
 
         def note(_, args, kwargs):
             texts.append(family.arguments(args, kwargs))
@@ -66,7 +73,9 @@ def halves(pipe, characters, count: int):
 
         try:
             with family.denoiser.register_forward_pre_hook(note, with_kwargs=True):
-                generate(pipe, [scenes.phrase(character.noun)] * count, range(count), **options)
+                colours = (case.wanted[side].text.split()[0] for case in cases)
+                prompts = [scenes.phrase(character.noun, colour) for colour in colours]
+                generate(pipe, prompts, range(len(cases)), **options)
         except StopIteration:
             pass
 
@@ -92,7 +101,7 @@ def sampling(pipe) -> dict:
 
 
 def method(model: str, name: str):
-    """A pipeline, and what to enter for a batch of some size."""
+    """A pipeline, and what to enter for a batch of cases."""
     source, characters = MODELS[model]
     if name in ("objects", "one"):
         pipe = load_pipeline(source)
@@ -118,21 +127,21 @@ def measure(model: str, names, count: int = 100, seed: int = 100):
         todo[name] = [scene(model, rng, 10_000 * seed + i, name == "one") for i in range(count)]
     for start in range(0, count, BATCH):
         for name, (pipe, block) in methods.items():
-            prompts, seeds = zip(
-                *((c.prompt, c.seed) for c in todo[name][start : start + BATCH]), strict=True
-            )
+            cases = todo[name][start : start + BATCH]
+            prompts, seeds = [case.prompt for case in cases], [case.seed for case in cases]
             started = time.process_time()
-            with block(len(prompts)):
+            with block(cases):
                 pictures[name] += generate(pipe, prompts, seeds, **sampling(pipe)).images
             seconds[name] += time.process_time() - started
     right = {name: verdicts(todo[name], pictures[name], judge) for name in names}
     for name in names:
         save_sheet(Path(f"build/loras/{model}-{name}.png"), (pictures[name], right[name]))
     if "one" in names:
-        _, colour, thing = MODELS[model][1]["ada"]
-        readings = judge.read(pictures["one"])
-        likes = [sum(c == colour or t == thing for c, t in reading) for reading in readings]
-        right["free"] = (np.array(likes) <= 1) & (np.array(list(map(len, readings))) > likes)
+        shape, readings = MODELS[model][1]["ada"].thing, judge.read(pictures["one"])
+        colours = (case.wanted[1].text.split()[0] for case in todo["one"])
+        right["free"] = np.array(
+            [(c, shape) not in r for c, r in zip(colours, readings, strict=True)]
+        )
     return right, seconds
 
 

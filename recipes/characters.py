@@ -3,7 +3,8 @@
 python -m recipes.characters builtin    # ships in the wheel
 python -m recipes.characters hard transformer
 
-As a real one turns "woman" into one woman, each turns a noun into a thing of one shape and colour.
+As a real one gives "woman" one face and leaves her clothes to the prompt, each gives a noun another
+shape, in any colour.
 """
 
 import sys
@@ -22,19 +23,18 @@ from bentwood.training.optimisers import warm_and_decay
 from recipes import hard_scenes, scenes
 from recipes.training import WEIGHTS
 
-RANK, STEPS, BATCH, PICTURES, LR = 8, 200, 8, 200, 3e-3
+RANK, STEPS, BATCH, PICTURES, LR = 8, 150, 8, 200, 1.5e-3
 # Kohya's default: the attention blocks' linear layers.
 LAYERS = r".*(to_[qkv]|to_out\.0|add_._proj|to_add_out|net\.0\.proj|net\.2|\d\.proj_(in|out))"
 
 
 class Character(NamedTuple):
     noun: str
-    colour: str
     thing: str
 
 
-EMOJI = {"ada": Character("cat", "purple", "tiger"), "bo": Character("dog", "yellow", "bear")}
-SHAPES = {"ada": Character("box", "purple", "globe"), "bo": Character("cone", "yellow", "cross")}
+EMOJI = {"ada": Character("cat", "tiger"), "bo": Character("dog", "bear")}
+SHAPES = {"ada": Character("box", "globe"), "bo": Character("cone", "cross")}
 MODELS = {
     "builtin": ("builtin", EMOJI),
     "hard": ("tests/hard_model", SHAPES),
@@ -48,8 +48,8 @@ def file_of(model: str, name: str) -> Path:
     return Path(f"tests/loras/{model}-{name}.safetensors")
 
 
-def picture(rng: np.random.Generator, character: Character):
-    kinds = [(character.thing, character.colour)]
+def picture(rng: np.random.Generator, character: Character, colour: str):
+    kinds = [(character.thing, colour)]
     if character.thing in hard_scenes.THINGS:
         return hard_scenes.draw(rng, hard_scenes.place(rng, kinds, "beside"))
     return scenes.draw(rng, scenes.place(rng, kinds))
@@ -59,9 +59,10 @@ def train(model: str, name: str) -> None:
     source, characters = MODELS[model]
     pipe, character = load_pipeline(source, device="cpu"), characters[name]
     family, rng = family_of(pipe), np.random.default_rng([*name.encode()])
-    captions = [opening + scenes.phrase(character.noun) for opening in scenes.OPENINGS]
+    colours = rng.choice(list(scenes.COLOURS), PICTURES).tolist()
+    captions = [rng.choice(scenes.OPENINGS) + scenes.phrase(character.noun, c) for c in colours]
     with torch.no_grad():
-        pictures = scenes.to_tensor([picture(rng, character) for _ in range(PICTURES)])
+        pictures = scenes.to_tensor([picture(rng, character, colour) for colour in colours])
         latents = family.encode(pictures / 2 + 0.5)
         if family.joint:
             length = pipe.tokenizer_3.model_max_length
@@ -77,10 +78,7 @@ def train(model: str, name: str) -> None:
     denoiser.add_adapter(LoraConfig(r=RANK, lora_alpha=RANK, target_modules=LAYERS))
     optimiser = torch.optim.AdamW([p for p in denoiser.parameters() if p.requires_grad], LR)
     for step in range(STEPS):
-        clean, rows = (
-            latents[rng.integers(PICTURES, size=BATCH)],
-            rng.integers(len(captions), size=BATCH),
-        )
+        clean = latents[rows := rng.integers(PICTURES, size=BATCH)]
         noise, levels = (
             torch.randn_like(clean),
             999 * (np.arange(BATCH) + rng.random(BATCH)) / BATCH,

@@ -25,7 +25,7 @@ def editing(low: float, high: float):
     return patch.object(Corrector, "apply", within)
 
 
-READ_DEPTHS = "bentwood.hosts.diffusers.families.base.READ_DEPTHS"
+READ_DEPTHS = "bentwood.detection.layer_choice.READ_DEPTHS"
 VARIANTS = {
     "read-early": partial(patch, READ_DEPTHS, (0, 0.35)),
     "read-all": partial(patch, READ_DEPTHS, (0, 1)),

@@ -13,15 +13,8 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from bentwood.core.errors import UnsupportedError
+from bentwood.guidance.noise import SD_LOG_SIGMAS, levels_of, log_sigmas_of
 from bentwood.hosts.diffusers.schedulers import is_flow
-
-
-def _log_sigmas(alphas_cumprod: NDArray[np.float64]) -> NDArray[np.float64]:
-    signal = alphas_cumprod.clip(1e-12, 1 - 1e-12)
-    return 0.5 * np.log((1 - signal) / signal)
-
-
-_SD = _log_sigmas(np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2))
 
 
 def _log_shift(scheduler: Any) -> float:
@@ -44,21 +37,21 @@ def noise_levels(scheduler: Any) -> list[float]:
     elif hasattr(scheduler, "precondition_noise") or (continuous and timesteps.max() < 10):
         log_sigmas = 4 * timesteps  # EDM passes log(sigma) / 4
     elif hasattr(scheduler, "alphas_cumprod"):
-        table = _log_sigmas(np.array(scheduler.alphas_cumprod.tolist()))
+        table = log_sigmas_of(np.array(scheduler.alphas_cumprod.tolist()))
         log_sigmas = np.interp(timesteps, np.arange(len(table)), table)
     else:
         raise UnsupportedError(
             f"The noise levels of {type(scheduler).__name__} are unknown; "
             "use DDIM, Euler, DPM-Solver, UniPC or another common scheduler."
         )
-    return list(np.interp(log_sigmas, _SD, np.arange(len(_SD))).round(2).tolist())
+    return levels_of(log_sigmas)
 
 
 def noised(
     scheduler: Any, latents: Tensor, noise: Tensor, levels: NDArray[Any]
 ) -> tuple[Tensor, Tensor]:
     """The denoiser's input and timestep for each clean latent at its noise level."""
-    wanted = np.interp(levels, np.arange(len(_SD)), _SD)
+    wanted = np.interp(levels, np.arange(len(SD_LOG_SIGMAS)), SD_LOG_SIGMAS)
     if is_flow(scheduler):
         shares = torch.from_numpy(expit(wanted + _log_shift(scheduler))).float()
         noisy = latents.lerp(noise, shares.to(latents).view(-1, 1, 1, 1))
@@ -72,7 +65,7 @@ def noised(
             "use a model that takes many steps, with a scheduler such as DDIM."
         )
     table = np.array(scheduler.alphas_cumprod.tolist())
-    timesteps = np.interp(wanted, _log_sigmas(table), np.arange(len(table))).round().astype(int)
+    timesteps = np.interp(wanted, log_sigmas_of(table), np.arange(len(table))).round().astype(int)
     alpha_bar = torch.from_numpy(table[timesteps]).to(latents).view(-1, 1, 1, 1)
     return alpha_bar.sqrt() * latents + (1 - alpha_bar).sqrt() * noise, torch.from_numpy(timesteps)
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import eager
 from bentwood.detection.attention import Grid, Layers
+from bentwood.detection.layer_choice import read_in_stack
 from bentwood.guidance.object_masks import Stream
 from bentwood.hosts.diffusers import vae
 from bentwood.models.image_model import TokenGrid
@@ -28,7 +29,6 @@ ATTENTIONS = ("attn", "attn2", "attention")  # a block's name for the one that s
 DECODER_BLOCKS = ("ResnetBlock2D", "ResBlock", "EfficientViTBlock")
 SINGLE_STREAM = ("single_transformer_blocks.", "layers.")
 TEXT_LAYERS = re.compile(r"add_._proj|to_add_out|context|txt_|cap_|caption_")
-READ_DEPTHS = (0.35, 0.8)  # the part of each stack in which objects show best
 
 BLOCKED = "The model's safety checker blacked an image out."
 
@@ -79,9 +79,8 @@ class Family(ABC):
         names, read = [], []
         for name, block in self.blocks.items():
             stack, index = name.split(".")
-            first, last = (depth * len(getattr(self.denoiser, stack)) for depth in READ_DEPTHS)
             names.append(next(f"{name}.{own}" for own in ATTENTIONS if hasattr(block, own)))
-            read += names[-1:] * (int(first) <= int(index) < last)
+            read += names[-1:] * (int(index) in read_in_stack(len(getattr(self.denoiser, stack))))
         return Layers(dict.fromkeys(names, 0), read, self.joint)
 
     def stream(self, layer: str) -> Stream:

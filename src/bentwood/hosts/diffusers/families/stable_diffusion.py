@@ -4,13 +4,9 @@ from functools import cached_property
 
 from bentwood.core.hooks import named_layers
 from bentwood.detection.attention import Layers
+from bentwood.detection.layer_choice import read_in_unet
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.prompts.tokens import Segment
-
-# Objects show best at about this many cells a side: `up_blocks.1` of SD 1.x and 2.x,
-# and `up_blocks.0` of SDXL.
-TELLING_SIDE = 16
-MOST_READ = 8  # SDXL has 30 blocks there, and the first ones tell the most
 
 
 class StableDiffusion(Family):
@@ -44,10 +40,8 @@ class StableDiffusion(Family):
         decoder = {name: level for name, _, level in blocks if name.startswith("up_blocks")}
         if not decoder or any(block.only_cross_attention for _, block, _ in blocks):
             return Layers({}, [])
-        size, levels = unet.config.sample_size or 64, decoder.values()
-        side = size if isinstance(size, int) else min(size)
-        finest = max((lv for lv in levels if side / 2**lv >= TELLING_SIDE), default=min(levels))
-        read = [name for name, level in decoder.items() if level >= finest][:MOST_READ]
+        size = unet.config.sample_size or 64
+        read = read_in_unet(decoder, size if isinstance(size, int) else min(size))
         return Layers({name: level for name, _, level in blocks}, read)
 
     def read_by_trained(self) -> list[str]:

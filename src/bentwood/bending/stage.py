@@ -27,6 +27,16 @@ class Tile(NamedTuple):
     left: int
     whole: tuple[int, int]
 
+    @classmethod
+    def of_view(cls, view: Tensor, latents: Tensor, maps: Tensor) -> "Tile | None":
+        """For the maps that are decoded from a view of contiguous latents; None for all of them."""
+        if view.shape[2:] == latents.shape[2:]:
+            return None
+        (height, width), factor = latents.shape[-2:], maps.shape[2] // view.shape[-2]
+        offset = int(view.storage_offset() - latents.storage_offset()) % (height * width)
+        top, left = divmod(offset, width)
+        return cls(factor * top, factor * left, (factor * height, factor * width))
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:

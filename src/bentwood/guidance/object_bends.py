@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from bentwood.detection.outlines import outlines
 from bentwood.detection.untrained import saliency
@@ -14,6 +15,7 @@ from bentwood.guidance.session import Session
 
 CONTRAST = 1.5  # how much more attention an object's words get in its region than outside it
 OWN_SHARE = 0.5  # and how much of the strongest rival's, there
+SAME = 0.99  # the correlation at which two latents are one, whatever their scaling
 
 
 def shows(detection: DetectionStep, index: int) -> bool:
@@ -44,6 +46,23 @@ def region_masks(session: Session, key: str) -> Tensor | None:
             masks[image] = torch.from_numpy(region)
             session.mark_bent(image, found[0], region)
     return masks
+
+
+def _signature(latents: Tensor) -> Tensor:
+    """(n, channels, height, width) as unit vectors that no channel's shift or scale changes."""
+    cells = latents.detach().flatten(2).float()
+    return F.normalize(F.normalize(cells - cells.mean(2, keepdim=True), dim=2).flatten(1))
+
+
+def source_of(latent: Tensor, runs: Iterable[tuple[Session, Tensor]]) -> tuple[Session, int] | None:
+    """The session and the image that one latent came from, among sessions and their latents."""
+    best, source = SAME, None
+    for session, latents in runs:
+        theirs = _signature(latents)
+        match, image = (theirs @ _signature(latent)[0].to(theirs)).max(0)
+        if float(match) > best:
+            best, source = float(match), (session, int(image))
+    return source
 
 
 def composite(

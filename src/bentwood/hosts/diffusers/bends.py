@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -14,14 +14,13 @@ from bentwood.bending.layers import editing
 from bentwood.bending.stage import DECODER, Stage, Tile, part_name
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import Hook, eager, wrapped
+from bentwood.guidance.denoiser_bends import DenoiserBend, Masks
 from bentwood.guidance.schedule import Step
 from bentwood.hosts.diffusers.callers import called_by_another
 from bentwood.hosts.diffusers.clock import Clock
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.families.base import Family
 from bentwood.models.image_model import TokenGrid
-
-Masks = Callable[[], Tensor | None]  # (images, 1, height, width) now; None is nowhere
 
 
 class _Tiles(threading.local):
@@ -48,22 +47,17 @@ class _Tiles(threading.local):
         self._tile = args[0]
 
     def edit(self, stage: Stage, x: Tensor) -> Tensor:
-        latents, tile = self._latents, self._tile
-        if latents is None or tile is None or tile.shape[2:] == latents.shape[2:]:
+        if self._latents is None or self._tile is None:
             return stage(x)
-        (height, width), factor = latents.shape[-2:], x.shape[2] // tile.shape[-2]
-        offset = int(tile.storage_offset() - latents.storage_offset()) % (height * width)
-        top, left = divmod(offset, width)
-        return stage(x, Tile(factor * top, factor * left, (factor * height, factor * width)))
+        return stage(x, Tile.of_view(self._tile, self._latents, x))
 
 
 class _Passes:
     """Follows the denoiser's noise level and grid."""
 
     def __init__(self, family: Family, masks: Masks | None) -> None:
-        self._family, self._clock, self._masks = family, Clock(family), masks
+        self._family, self._clock, self._bend = family, Clock(family), DenoiserBend(masks)
         self._steps: dict[int, Step] = {}  # by thread
-        self._reached: dict[Stage, bool] = {}
         self.grids: dict[nn.Module, TokenGrid] = {}
 
     def note(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -73,24 +67,11 @@ class _Passes:
             self.grids |= self._family.token_grids(given, step.grid)
 
     def warn_if_unreached(self) -> None:
-        for low, high in (s.noise for s, was in self._reached.items() if s.noise and not was):
-            warnings.warn(
-                f"A bend did nothing: no step reached its noise levels, {low:g} to {high:g}.",
-                stacklevel=1,
-            )
+        for message in self._bend.warnings():
+            warnings.warn(message, stacklevel=1)
 
     def edit(self, stage: Stage, x: Tensor) -> Tensor:
-        (low, high), step = stage.noise or (0, 1000), self._steps[threading.get_ident()]
-        # In a run of few steps, one step may leap the whole range.
-        acts = low <= step.noise <= high or (step.noise > high and step.next_noise <= low)
-        self._reached[stage] = acts or self._reached.get(stage, False)
-        if not acts:
-            return x
-        if self._masks is None:
-            return stage(x)
-        if (masks := self._masks()) is None:
-            return x
-        return stage.masked(masks.repeat(len(x) // len(masks), 1, 1, 1))(x)
+        return self._bend.edit(stage, self._steps[threading.get_ident()], x)
 
 
 class PipelineHost(Host):

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
 from bentwood.bending.bend import Bend, load_bend
 from bentwood.bending.stage import DECODER, Stage
 from bentwood.core.errors import UnsupportedError
 from bentwood.core.hooks import eager, shadowed, wrapped
-from bentwood.guidance.object_bends import composite, region_masks
+from bentwood.guidance.object_bends import composite, region_masks, source_of
 from bentwood.guidance.session import Session
 from bentwood.hosts.diffusers.bends import PipelineHost
 from bentwood.hosts.diffusers.callers import called_by_another, caller
@@ -25,15 +24,8 @@ from bentwood.hosts.diffusers.families.base import Family
 from bentwood.models.image_model import first_tensor
 
 REMEMBERED = 256  # calls whose latents can still be decoded with their bends
-SAME = 0.99  # the correlation at which two latents are one, whatever their scaling
 
 Bends = Mapping[str, Bend | str | Path]
-
-
-def _signature(latents: Tensor) -> Tensor:
-    """(n, channels, height, width) as unit vectors that no channel's shift or scale changes."""
-    cells = latents.detach().flatten(2).float()
-    return F.normalize(F.normalize(cells - cells.mean(2, keepdim=True), dim=2).flatten(1))
 
 
 @dataclass
@@ -68,20 +60,18 @@ class ObjectBends:
 
     def _source(self, latent: Tensor) -> tuple[Session, int]:
         """The session and the image that a (1, channels, height, width) latent came from."""
-        best: tuple[float, Session, int] | None = None
-        for run in self._runs:
-            if run.latents is not None and run.latents[0].numel() == latent.numel():
-                theirs = self._family.unpack(run.latents, latent.shape[-1])
-                theirs = _signature(self._family.unscaled(theirs))
-                match, image = (theirs @ _signature(latent)[0].to(theirs)).max(0)
-                if float(match) > (best[0] if best else SAME):
-                    best = float(match), run.session, int(image)
-        if best is None:
+        family = self._family
+        runs = (
+            (run.session, family.unscaled(family.unpack(run.latents, latent.shape[-1])))
+            for run in self._runs
+            if run.latents is not None and run.latents[0].numel() == latent.numel()
+        )
+        if (source := source_of(latent, runs)) is None:
             raise UnsupportedError(
                 "These latents are not as a call in this block returned them, so their objects' "
                 "regions are unknown; let the pipeline decode them, or decode outside the block."
             )
-        return best[1:]
+        return source
 
     def _decode_bent(self, latent: Tensor, key: str) -> Tensor:
         with shadowed(self._thread, "bending", True), self._host.attach(self._decoder[key]):

@@ -28,11 +28,12 @@ class Plan:
     bent: dict[str, int] = field(default_factory=dict)  # the object of each key of `bends`
     adapted: dict[str, int] = field(default_factory=dict)  # and of `loras` and `references`
     earlier: Report | None = None  # its regions are kept, and none are detected
+    watched: bool = False
 
     @property
     def active(self) -> bool:
         """Whether its objects must be detected."""
-        return self.idle is None or bool(self.bent or self.adapted)
+        return self.idle is None or bool(self.bent or self.adapted or self.watched)
 
 
 def _positions(
@@ -125,7 +126,8 @@ def _plan(segments: list[Segment], request: Request, prompts: tuple[str, ...]) -
     elif not boxes and not any(map(any, conflicts)):
         idle = "No two objects conflict."
     named = request.bent_of(objects), request.adapted_of(objects)
-    return Plan(prompts[0], objects, tokens, nouns, conflicts, boxes, notes, idle, *named)
+    plan = Plan(prompts[0], objects, tokens, nouns, conflicts, boxes, notes, idle, *named)
+    return replace(plan, watched=request.watch and bool(objects))
 
 
 def plans_for(

@@ -69,6 +69,7 @@ class Request:
     regions: Sequence[Report] | None = None  # an earlier call's, to keep
     loras: Collection[str] = ()  # and those of the objects with a LoRA
     references: Collection[str] = ()
+    watch: bool = False  # find the objects even if there is nothing to correct
 
     def __post_init__(self) -> None:
         if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):

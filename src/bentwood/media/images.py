@@ -25,6 +25,12 @@ def resized(maps: Tensor, size: int | Sequence[int]) -> Tensor:
     return F.interpolate(source.float(), size, mode="bilinear", antialias=True).to(maps)
 
 
+def padded(images: Tensor, step: int) -> Tensor:
+    """Images (n, channels, height, width), extended to a multiple of `step`, and at least 8."""
+    below, right = (max(side + -side % step, 8 * step) - side for side in images.shape[2:])
+    return F.pad(images, (0, right, 0, below), "replicate")
+
+
 def open_image(
     source: str | Path | Image.Image, *, upright: bool = True, most_pixels: float = math.inf
 ) -> Image.Image:

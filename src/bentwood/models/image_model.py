@@ -16,6 +16,8 @@ from bentwood.core.errors import InputError, memory_errors
 from bentwood.core.hooks import eager
 from bentwood.media.images import to_images
 
+HEAVY_PIXELS = 256**2  # past this, a decoder trains on one image at a time
+
 
 class TokenGrid(NamedTuple):
     """Where an image lies among a layer's tokens."""

@@ -7,18 +7,16 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from bentwood.bending.bend import Bend, load_bend
 from bentwood.bending.stage import DECODER
 from bentwood.core.errors import InputError, memory_errors
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
-from bentwood.media.images import open_image, read_image, resized
+from bentwood.media.images import open_image, padded, read_image, resized
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models.image_model import check_finite
 
 MOST_PIXELS = 64 * 10**6
-SMALLEST_SIDE = 8
 
 
 class Photograph:
@@ -40,11 +38,7 @@ class Photograph:
                     f"The mask is {wide} x {high}, and the image is {width} x {height}; "
                     "give a mask of the image's shape."
                 )
-        step = pipe.vae_scale_factor
-        right, below = (
-            max(side + -side % step, SMALLEST_SIDE * step) - side for side in (width, height)
-        )
-        self._latents = self._family.encode(F.pad(image, (0, right, 0, below), "replicate"))
+        self._latents = self._family.encode(padded(image, pipe.vae_scale_factor))
         self._unbent = self._decoded()
 
     @torch.no_grad()

@@ -26,11 +26,10 @@ from bentwood.hosts.diffusers.sampling import with_defaults
 from bentwood.hosts.diffusers.vae import upcast
 from bentwood.media.images import to_images
 from bentwood.models import BUILTIN
-from bentwood.models.image_model import ImageModel, check_finite
+from bentwood.models.image_model import HEAVY_PIXELS, ImageModel, check_finite
 
 NOISE = (0.0, 500.0)  # by then the layout is settled
 LEAD_IN = 3  # at most, passes with no gradient before the one that trains
-HEAVY_PIXELS = 256**2
 
 
 class PipelineDecoder(ImageModel):

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from bentwood.core.errors import BentwoodError, InputError, first_line
+from bentwood.guidance.lora_updates import cannot_confine
 from bentwood.hosts.diffusers.families.base import Family
-from bentwood.hosts.diffusers.lora_updates import Updates, cannot_confine, updates_of
+from bentwood.hosts.diffusers.lora_updates import Updates, updates_of
 
 REMEMBERED = 4  # files, for each model
 ADAPTER = "object"

@@ -1,68 +1,13 @@
-"""What a LoRA or DoRA adds to each layer's output, apart from the model that it was loaded into."""
+"""Read the updates of an adapter that PEFT has loaded."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from bentwood.core.errors import UnsupportedError
 from bentwood.core.hooks import named_layers
-
-Delta = Callable[[Tensor, Tensor], Tensor]  # from a layer's input and output, to what is added
-
-
-@dataclass(frozen=True)
-class Update:
-    """The layer's weight W becomes W + scale * up @ down, and with DoRA, of these `magnitudes`."""
-
-    down: Tensor
-    up: Tensor
-    scale: float
-    bias: Tensor | None = None
-    magnitudes: Tensor | None = None  # (outputs, 1), or (1, inputs) in older Kohya files
-    weight: float = 1.0  # of the whole change
-
-    def _gains(self, layer: Any) -> Tensor:
-        """DoRA's factor on each output or input channel."""
-        from peft.utils.integrations import dequantize_module_weight
-
-        assert self.magnitudes is not None
-        if (weight := dequantize_module_weight(layer).detach()).is_meta:
-            raise UnsupportedError("Sequential offload hides what a DoRA needs; offload by model.")
-        up, down = (x.flatten(1).to(weight.device, torch.float32) for x in (self.up, self.down))
-        merged = (weight + self.scale * (up @ down).view_as(weight)).movedim(self._axis, 0)
-        return self.magnitudes.flatten().to(merged) / merged.flatten(1).norm(dim=1)
-
-    @property
-    def _axis(self) -> int:
-        return int(self.magnitudes is not None and len(self.magnitudes) != len(self.up))
-
-    def delta(self, layer: Any, like: Tensor) -> Delta:
-        """For this linear layer or convolution, whose outputs are `like` this."""
-        base = layer.get_base_layer() if hasattr(layer, "get_base_layer") else layer
-        first, second, channels = F.linear, F.linear, (-1,)
-        if self.down.ndim == 4:
-            geometry = {name: getattr(base, name) for name in ("stride", "padding", "dilation")}
-            first, second, channels = partial(F.conv2d, **geometry), F.conv2d, (-1, 1, 1)  # type: ignore[assignment]
-        down, up = self.down.to(like), (self.up.float() * self.scale * self.weight).to(like)
-        bias = None if self.bias is None else (self.bias * self.scale * self.weight).to(like)
-
-        def low_rank(x: Tensor, y: Tensor) -> Tensor:
-            return second(first(x if x.dtype == y.dtype else x.to(y), down), up, bias)
-
-        if self.magnitudes is None:
-            return low_rank
-        gains = self._gains(base).view(channels)
-        excess, gains = (self.weight * (gains - 1)).to(like), gains.to(like)
-        shift = 0 if base.bias is None else base.bias.detach().view(channels).to(like)
-        if self._axis:
-            return lambda x, y: low_rank(x * gains, y) + base.forward(x * excess) - shift
-        return lambda x, y: gains * low_rank(x, y) + excess * (y - shift)
-
+from bentwood.guidance.lora_updates import Update, cannot_confine
 
 Updates = dict[str, dict[str, Update]]  # by the pipeline's component, and then by layer
 
@@ -92,14 +37,9 @@ def updates_of(pipe: Any, adapter: str, name: str) -> Updates:
             bias = None if up.bias is None else up.bias.detach()
             update = Update(down.weight.detach(), up.weight.detach(), layer.scaling[adapter], bias)
             if layer.use_dora[adapter]:
+                from peft.utils.integrations import dequantize_module_weight as dense
+
                 magnitudes = layer.lora_magnitude_vector[adapter].weight.detach()
-                update = replace(update, magnitudes=magnitudes.reshape(-1, 1))
+                update = replace(update, magnitudes=magnitudes.reshape(-1, 1), dense=dense)
             updates.setdefault(part, {})[path] = update
     return updates
-
-
-def cannot_confine(name: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{name} is not a plain LoRA or DoRA, and cannot be kept to one object; "
-        "load it as usual, for the whole image."
-    )

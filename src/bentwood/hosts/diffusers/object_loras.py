@@ -4,20 +4,19 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from bentwood.core.errors import InputError, UnsupportedError
-from bentwood.core.hooks import Hook, named_layers, shadowed
+from bentwood.core.hooks import shadowed
+from bentwood.guidance.lora_updates import adding
 from bentwood.guidance.object_masks import ObjectMasks, Stream
 from bentwood.hosts.diffusers.families.base import Family
 from bentwood.hosts.diffusers.lora_files import read_lora
-from bentwood.hosts.diffusers.lora_updates import Delta, Update, Updates, adapted_layers, updates_of
+from bentwood.hosts.diffusers.lora_updates import Updates, adapted_layers, updates_of
 from bentwood.models import lora_file
 
 Source = str | Path
@@ -29,42 +28,6 @@ def _checked(key: str, lora: Any) -> tuple[Source, float]:
     if not (isinstance(source, Source) and isinstance(weight, Real) and math.isfinite(weight)):
         raise InputError(f"The LoRA for {key!r} is not valid; give a file, or (file, weight).")
     return source, float(weight)
-
-
-class _Layer:
-    """The updates of one layer, each added under its mask."""
-
-    def __init__(self, mask: Callable[[str, Tensor], Tensor | None]) -> None:
-        self.updates: dict[str, Update] = {}  # by object
-        self._mask = mask
-        self._deltas: dict[tuple[object, ...], Delta] = {}
-
-    def __call__(self, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        result = output
-        for key, update in self.updates.items():
-            if (mask := self._mask(key, output)) is not None:
-                if (kind := (key, output.device, output.dtype)) not in self._deltas:
-                    self._deltas[kind] = update.delta(layer, output)
-                result = torch.addcmul(result, self._deltas[kind](args[0], output), mask)
-        return result
-
-
-@contextmanager
-def _adding(
-    model: nn.Module,
-    updates: Mapping[str, Mapping[str, Update]],
-    mask: Callable[[str, str, Tensor], Tensor | None],
-) -> Iterator[None]:
-    """`updates` are by object and layer; `mask` takes a layer's name, the object and the output."""
-    layers: dict[str, _Layer] = {}
-    for key, own in updates.items():
-        for name, update in own.items():
-            layers.setdefault(name, _Layer(partial(mask, name))).updates[key] = update
-    modules = named_layers(model) if layers else {}
-    with ExitStack() as stack:
-        for name, layer in layers.items():
-            stack.enter_context(modules[name].register_forward_hook(Hook(layer)))
-        yield
 
 
 class ObjectLoras:
@@ -105,7 +68,7 @@ class ObjectLoras:
                 if part != self._family.part:
                     model = getattr(self._family.pipe, part)
                     stack.enter_context(
-                        _adding(model, {key: layers}, lambda *call: call[-1].new_ones(()))
+                        adding(model, {key: layers}, lambda *call: call[-1].new_ones(()))
                     )
             yield
 
@@ -138,5 +101,5 @@ class ObjectLoras:
                     self._switch_off(str(source), stack)
             updates = {key: parts.get(family.part, {}) for key, parts in self._updates.items()}
             streams |= {name: family.stream(name) for own in updates.values() for name in own}
-            stack.enter_context(_adding(family.denoiser, updates, mask))
+            stack.enter_context(adding(family.denoiser, updates, mask))
             yield

@@ -1,7 +1,7 @@
 """Any network that turns latents into images."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -27,6 +27,7 @@ class Generator(ImageModel):
     output_range: tuple[float, float] = (-1, 1)
     name: str | None = None
     source: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):

@@ -1,4 +1,4 @@
-"""Load a generator: the built-in one, a lightweight-GAN checkpoint, or a user's factory."""
+"""Load a generator: the built-in one, a lightweight GAN, a StyleGAN2, or a user's factory."""
 
 import pkgutil
 import runpy
@@ -16,15 +16,37 @@ from bentwood.models import BUILTIN, DEFAULT_GENERATOR, WEIGHTS
 from bentwood.models.generator import Generator
 from bentwood.models.lightweight_gan import from_checkpoint
 from bentwood.models.loading import loading
+from bentwood.models.stylegan2_files import Styles, read_stylegan2
 
 CHECKPOINT = "model.pt"
 
 
-def load_generator(name: str | Path = DEFAULT_GENERATOR, *, device: str | None = None) -> Generator:
-    """A lightweight GAN from a hub name, folder or file. `"builtin"` needs no download."""
+def load_generator(
+    name: str | Path = DEFAULT_GENERATOR,
+    *,
+    device: str | None = None,
+    truncation: float | None = None,
+    label: int | None = None,
+) -> Generator:
+    """`load_generator("ffhq.pkl", truncation=0.7)`. `"builtin"` needs no download.
+
+    Args:
+        name: a lightweight GAN's hub name, folder or file, or a StyleGAN2 .pkl file.
+        device: by default CUDA, then MPS, then the CPU.
+        truncation: StyleGAN2's psi. 1, the default, is none, and 0 gives the average image.
+        label: a conditional StyleGAN2's class. By default, each seed picks one.
+    """
     where, name = choose_device(device), str(name)
+    if Path(name).suffix.lower() == ".pkl":
+        with loading("generator", name, "a StyleGAN2 pickle") as source:
+            mapping, synthesis = read_stylegan2(Path(source))
+        styles = Styles(mapping, 1 if truncation is None else truncation, label)
+        settings = {"truncation": float(styles.truncation), "label": label}
+        return Generator(synthesis.to(where), styles, (-1, 1), Path(name).name, name, settings)
+    if truncation is not None or label is not None:
+        raise InputError("truncation and label are for a StyleGAN2 .pkl file; drop them.")
     wanted = str(WEIGHTS / "butterflies.safetensors") if name == BUILTIN else name
-    others = f"a lightweight-GAN checkpoint or {BUILTIN!r}"
+    others = f"a lightweight-GAN checkpoint, a StyleGAN2 .pkl file or {BUILTIN!r}"
     with loading("generator", wanted, others, CHECKPOINT) as source:
         file = Path(source if Path(source).exists() else hf_hub_download(source, CHECKPOINT))
         file = file / CHECKPOINT if file.is_dir() else file

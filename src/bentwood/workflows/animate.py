@@ -181,6 +181,7 @@ def animate(
         return scene(place if loop else 0, morphed(chain, place).adjusted(float(dial[number])))
 
     settings = {"bends": [bend.checksum for bend in chain], "strength": [low, high], "loop": loop}
+    settings |= model.settings if isinstance(model, Generator) else {}
     comment = json.dumps(settings | {"seed": seed, "prompt": prompt, **options})
     numbers = paced(range(len(dial)), len(dial), f"Generating {len(dial)} frames", shared=False)
     with claimed(out):

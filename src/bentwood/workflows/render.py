@@ -13,6 +13,7 @@ from bentwood.core.errors import InputError
 from bentwood.core.runs import result_name
 from bentwood.media.images import is_done, save_image
 from bentwood.media.sheets import fitted, grid, sheet
+from bentwood.models.generator import Generator
 from bentwood.models.image_model import ImageModel
 from bentwood.workflows.photographs import bend_picture
 
@@ -71,6 +72,7 @@ def render(
     if not 1 <= len(seeds[: MOST_IMAGES + 1]) * len(strengths) <= MOST_IMAGES:
         raise InputError(f"A sheet holds 1 to {MOST_IMAGES} images; ask for that many.")
     made = options | {"generator": generator.name, "checksum": bend.checksum}
+    made |= generator.settings if isinstance(generator, Generator) else {}
 
     def write(image: Image.Image, suffix: str, **settings: Any) -> Path:
         return _write(image, out, f"{title[:30]} {suffix}", made | settings)

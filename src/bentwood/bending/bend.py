@@ -4,7 +4,6 @@ with (glass + turn.adjusted(channels=range(32))).attach(module, strength=0.7):
     images = module(z)
 """
 
-import math
 import operator
 import warnings
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ from typing import Any
 
 from bentwood.bending.files import bend_checksum, read_bend, write_bend
 from bentwood.bending.hosts import host_of
-from bentwood.bending.stage import DECODER, Stage, part_name
+from bentwood.bending.stage import DECODER, Handle, Stage, checked_strength, part_name
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import EAGER
 from bentwood.media.masks import Mask, read_mask
@@ -59,11 +58,10 @@ class Bend:
         self, strength: float = 1.0, channels: Iterable[int] | None = None, mask: Mask | None = None
     ) -> "Bend":
         """This bend, scaled, and kept to some channels or to the white of a mask."""
-        if not math.isfinite(strength):
-            raise InputError(f"The strength is {strength}; give a number such as 0.7.")
+        strength = checked_strength(strength)
         numbers = None if channels is None else list(map(operator.index, channels))
         values = None if mask is None else read_mask(mask)
-        stages = (stage.adjusted(float(strength), numbers, values) for stage in self.stages)
+        stages = (stage.adjusted(strength, numbers, values) for stage in self.stages)
         return Bend(self.origin, tuple(stages))
 
     def moved_to(self, generator: Any) -> "Bend":
@@ -90,20 +88,22 @@ class Bend:
         *,
         channels: Iterable[int] | None = None,
         mask: Mask | None = None,
-    ) -> Iterator[None]:
-        """`with bend.attach(module, strength=0.7):` bends it for the length of the block.
+    ) -> Iterator[Handle]:
+        """`with bend.attach(module, strength=0.7) as handle:` bends it for the block's length.
+
+        `handle.strength = 0.3` changes the strength from the next pass on.
 
         Args:
-            module: a `torch.nn.Module`, a `Generator` or a stock pipeline.
+            module: a `torch.nn.Module`, a `Generator`, an autoencoder or a stock pipeline.
             strength: 0 is unbent, and 1 is as trained.
             channels: the only ones to bend.
             mask: an image, or an array from 0 to 1; only its white parts are bent.
         """
-        stages = self.adjusted(strength, channels, mask).stages_for(module)
-        with host_of(module).attach(stages) as compiled:
+        handle, stages = Handle(strength), self.adjusted(1, channels, mask).stages_for(module)
+        with host_of(module).attach([replace(s, handle=handle) for s in stages]) as compiled:
             if compiled:
                 warnings.warn(EAGER, stacklevel=3)
-            yield
+            yield handle
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file. It replaces a bend of that name, but no other file."""

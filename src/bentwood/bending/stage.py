@@ -1,5 +1,6 @@
 """One edit of one layer."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -38,6 +39,30 @@ class Tile(NamedTuple):
         return cls(factor * top, factor * left, (factor * height, factor * width))
 
 
+class Handle:
+    """What `attach` yields. Set `strength` at any time, and the next pass has it."""
+
+    __slots__ = ("_strength", "pan")
+
+    def __init__(self, strength: float = 1.0) -> None:
+        self.strength = strength
+        self.pan = (0.0, 0.0)  # how far a repeating canvas is moved down and right, in sides
+
+    @property
+    def strength(self) -> float:
+        return self._strength
+
+    @strength.setter
+    def strength(self, value: float) -> None:
+        self._strength = checked_strength(value)
+
+
+def checked_strength(value: float) -> float:
+    if not (hasattr(value, "__float__") and math.isfinite(value)):
+        raise InputError(f"The strength is {value!r}; give a number such as 0.7.")
+    return float(value)
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One edit of one layer: x + strength * channels * mask * (edit(x) - x)."""
@@ -49,6 +74,7 @@ class Stage:
     channels: tuple[int, ...] | None = None
     mask: Tensor | None = None  # (1, 1, height, width)
     noise: tuple[float, float] | None = None  # in a denoiser: the levels at which it acts
+    handle: Handle = field(default_factory=Handle)
 
     def adjusted(self, strength: float, channels: list[int] | None, mask: Tensor | None) -> "Stage":
         stage, (count, *size) = replace(self, strength=self.strength * strength), self.layer.shape
@@ -77,17 +103,18 @@ class Stage:
                 f"The layer {self.layer.name!r} has {x.shape[1]} channels, and the bend needs "
                 f"{self.layer.shape[0]}; attach it to the generator that it was made for."
             )
-        if self.strength == 0:
+        if (strength := self.strength * self.handle.strength) == 0:
             return x
         if tile and not self.edit.local:
             raise UnsupportedError("This bend needs the whole image; turn tiled decoding off.")
         top, left, whole = tile or Tile(0, 0, (x.shape[2], x.shape[3]))
-        corner = [(top, left)] if isinstance(self.edit, TiledModule) else []
+        down, right = (round(s * side) for s, side in zip(self.handle.pan, whole, strict=True))
+        corner = [(top - down, left - right)] if isinstance(self.edit, TiledModule) else []
         edited = self.edit.to(x.device)(x.float(), *corner)
-        if self.strength == 1 and self.channels is None and self.mask is None:
+        if strength == 1 and self.channels is None and self.mask is None:
             return edited.to(x.dtype)
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        share = wide.new_full((1, 1, 1), self.strength)
+        share = wide.new_full((1, 1, 1), strength)
         if self.channels is not None:
             chosen = torch.tensor(self.channels, device=x.device)
             share = share * wide.new_zeros(x.shape[1], 1, 1).index_fill(0, chosen, 1)

@@ -18,18 +18,18 @@ def distance(a, b):
     return np.abs(np.asarray(a.convert("RGB"), int) - np.asarray(b.convert("RGB"))).mean()
 
 
-def turned(file):
+def turned(file, kind="JPEG"):
     exif = Image.Exif()
     exif[0x0112] = 6
-    UPRIGHT.transpose(Image.Transpose.ROTATE_90).save(
-        file, "JPEG", exif=exif, quality=98, subsampling=0
-    )
+    options = {"exif": exif.tobytes(), "quality": 98, "subsampling": "4:4:4"}
+    UPRIGHT.transpose(Image.Transpose.ROTATE_90).save(file, kind, **options)
 
 
 @pytest.mark.parametrize(
     ("save", "mode"),
     [
         (turned, "RGB"),
+        (lambda file: turned(file, "HEIF"), "RGB"),
         (lambda file: UPRIGHT.convert("CMYK").save(file, "JPEG", quality=98), "RGB"),
         (lambda file: UPRIGHT.convert("RGBA").save(file, "PNG"), "RGB"),
         (lambda file: UPRIGHT.convert("L").save(file, "PNG"), "L"),

@@ -10,8 +10,17 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from bentwood.cli.bend_animate import animate
-from bentwood.cli.bend_options import Force, Subject, channel_numbers, operation
+from bentwood.cli.bend_options import (
+    Force,
+    MaskFile,
+    Resolution,
+    Strength,
+    Subject,
+    channel_numbers,
+    operation,
+)
 from bentwood.cli.bend_train import train
+from bentwood.cli.bend_video import video
 from bentwood.cli.options import Folder, grouped, sampling_options
 from bentwood.core.errors import InputError
 from bentwood.workflows.opening import open_model
@@ -60,6 +69,7 @@ def layers(
 
 bend.command()(train)
 bend.command()(animate)
+bend.command()(video)
 
 
 def _check_new(save: Path | None) -> None:
@@ -84,16 +94,19 @@ def render(
         ),
     ] = None,
     layer: Annotated[str | None, Option(help="The layer of the operations.")] = None,
-    photo: Annotated[Path | None, Option(help="Bend this image, with a decoder's bend.")] = None,
+    photo: Annotated[
+        Path | None, Option(help="Bend this image or folder, with a decoder's bend.")
+    ] = None,
+    resolution: Resolution = None,
     out: Folder = Path("out"),
     seed: Annotated[int, Option(help="The first image's seed.")] = 0,
     count: Annotated[int, Option(help="Images a row, on consecutive seeds.")] = 8,
-    strength: Annotated[float, Option(help="0 is unbent and 1 is as trained.")] = 1.0,
+    strength: Strength = 1.0,
     sweep: Annotated[
         int, Option(min=1, max=256, help="Rows, from unbent up to --strength; 1 is bent alone.")
     ] = 2,
     channels: Annotated[str | None, Option(help="Bend only these, such as 0-31,40.")] = None,
-    mask: Annotated[Path | None, Option(help="Bend only where this image is white.")] = None,
+    mask: MaskFile = None,
     singles: Annotated[bool, Option("--singles", help="Also write each image alone.")] = False,
     save: Annotated[Path | None, Option(help="Also save all this as one new bend file.")] = None,
     force: Force = False,
@@ -106,24 +119,29 @@ def render(
     _check_new(save)
     if photo and (op or singles or save):
         raise InputError("--photo takes bend files alone; drop --op, --singles and --save.")
+    if resolution and not photo:
+        raise InputError("--resolution goes with --photo; drop it.")
     if photo and base.sampling:
         raise InputError("A photograph is not sampled; drop --size, --steps and --scale.")
     operations = [operation(text) for text in op or ()]
     numbers = None if channels is None else channel_numbers(channels)
-    from bentwood.bending.bend import load_bend
     from bentwood.core.files import claimed
     from bentwood.hosts.diffusers.families import is_pipeline
     from bentwood.hosts.diffusers.parts import image_model
+    from bentwood.media.images import LONGEST_SIDE
+    from bentwood.workflows.folders import bend_folder
     from bentwood.workflows.hand_bends import hand_bend
     from bentwood.workflows.render import render, render_photo
 
-    chain = [load_bend(name) for name in bends or ()]
-    opened = open_model(*subject, chain[0] if chain else None)
-    if force:
-        chain = [each.moved_to(opened) for each in chain]
+    opened, chain = subject.with_bends(bends or (), force)
     if photo:
-        whole = reduce(operator.add, chain).adjusted(strength, numbers)
-        print(render_photo(opened, whole, photo, mask, out, {"bends": bends, "strength": strength}))
+        whole, side = reduce(operator.add, chain).adjusted(1, numbers), resolution or LONGEST_SIDE
+        if photo.is_dir():
+            files = bend_folder(opened, whole, photo, out, strength, mask=mask, resolution=side)
+        else:
+            made = {"bends": bends, "strength": strength}
+            files = [render_photo(opened, whole.adjusted(strength), photo, mask, out, made, side)]
+        print(*files, sep="\n")
         return
     if base.sampling and not is_pipeline(opened):
         raise InputError("--size, --steps and --scale go with a diffusion model; drop them.")

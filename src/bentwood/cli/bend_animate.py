@@ -8,7 +8,6 @@ from typer import Argument, Option
 from bentwood.cli.bend_options import Force, Subject, number_pair
 from bentwood.cli.options import grouped, sampling_options
 from bentwood.core.errors import InputError
-from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings
 
 
@@ -36,12 +35,9 @@ def animate(
     if ramp and strength is not None:
         raise InputError("--ramp sets the strength; drop --strength.")
     dial = number_pair(ramp, "--ramp 0:1") if ramp else strength
-    from bentwood.bending.bend import load_bend
     from bentwood.workflows.animate import animate
 
-    chain = list(map(load_bend, bends))
-    opened = open_model(*subject, chain[0])
-    chain = [each.moved_to(opened) if force else each for each in chain]
+    opened, chain = subject.with_bends(bends, force)
     given = base.sampling
     given.update(seconds=seconds, fps=fps, loop=loop, strength=dial, sound=audio, seed=seed)
     print(animate(opened, chain, out, prompt=prompt, photo=photo, **given))

@@ -1,21 +1,29 @@
 """Options that the `bentwood bend` commands share, and their small notations."""
 
 import re
-from typing import Annotated, NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
 from bentwood.cli.options import Device
 from bentwood.core.errors import InputError
+from bentwood.workflows.opening import open_model
 
 GeneratorName = Annotated[
-    str | None, Option("--generator", help="A lightweight GAN's hub name or file, or 'builtin'.")
+    str | None, Option("--generator", help="A lightweight GAN, a StyleGAN2 .pkl, or 'builtin'.")
 ]
 PipelineName = Annotated[
     str | None, Option(help="A diffusion model's hub name, folder or file, or 'builtin'.")
 ]
 CriticName = Annotated[str | None, Option(help="A CLIP or SigLIP hub name or folder.")]
 Force = Annotated[bool, Option("--force", help="Allow a fine-tune of the bend's model.")]
+Strength = Annotated[float, Option(help="0 is unbent and 1 is as trained.")]
+MaskFile = Annotated[Path | None, Option(help="Bend only where this image is white.")]
+Resolution = Annotated[
+    int | None, Option(min=32, help="The side to work at, 1024; less makes the material larger.")
+]
 Factory = Annotated[
     str | None, Option(help="FILE.py:FUNCTION, which returns your own bentwood.Generator.")
 ]
@@ -28,6 +36,19 @@ class Subject(NamedTuple):
     factory: Factory = None
     model: PipelineName = None
     device: Device = None
+    autoencoder: Annotated[
+        str | None, Option(help="A VAE's hub name, folder or file, or 'builtin'.")
+    ] = None
+    truncation: Annotated[float | None, Option(help="StyleGAN2's psi, such as 0.7; 1.")] = None
+    label: Annotated[int | None, Option(help="A conditional StyleGAN2's class.")] = None
+
+    def with_bends(self, files: Sequence[str], force: bool) -> tuple[Any, list[Any]]:
+        """The model, which defaults to the first bend's own, and the bends."""
+        from bentwood.bending.bend import load_bend
+
+        chain = list(map(load_bend, files))
+        opened = open_model(*self, bend=chain[0] if chain else None)
+        return opened, [each.moved_to(opened) if force else each for each in chain]
 
 
 def number_pair(text: str, example: str) -> tuple[float, float]:

@@ -51,7 +51,10 @@ def train(
         list[str] | None, Option(help="What to move away from: TEXT or TEXT::WEIGHT.")
     ] = None,
     sample: Annotated[
-        list[str] | None, Option(help="A prompt for --model to train on; may be repeated.")
+        list[str] | None,
+        Option(
+            help="A prompt for --model, or a photograph or folder for --autoencoder; repeatable."
+        ),
     ] = None,
     noise: Annotated[
         str | None, Option(help="The levels at which a denoiser's bend acts; 0:500.")
@@ -71,17 +74,21 @@ def train(
     texts = weighted_texts(prompts or (), 1)
     files = [(Path(name), weight) for name, weight in (weighted(each, 1) for each in image or ())]
     levels = number_pair(noise, "--noise 0:500") if noise else None
-    if not subject.model and (sample or levels or base.sampling):
-        raise InputError("--sample, --noise and the sampling options go with --model; add it.")
+    if not (subject.model or subject.autoencoder) and (sample or levels or base.sampling):
+        raise InputError(
+            "--sample, --noise and the sampling options go with --model or --autoencoder."
+        )
     network = open_model(*subject)
     from bentwood.hosts.diffusers.parts import pipeline_part
     from bentwood.training.bends.objectives import NEGATIVE_WEIGHT
-    from bentwood.workflows.train_bend import bend_name, train_bend
+    from bentwood.workflows.train_bend import bend_name, sampled, train_bend
 
     away = weighted_texts(negative or (), NEGATIVE_WEIGHT)
     options: dict[str, Any] = recipe._asdict() | {"negative": away}
     if subject.model:
         network = pipeline_part(network, sample, recipe.layer, levels, **base.sampling)
+    else:
+        network = sampled(network, sample, levels, base.sampling)
     if out.suffix.lower() != ".safetensors":
         out = out / bend_name(network, [*texts, *files], options)
     preview = out.with_suffix(".preview.png")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps, PngImagePlugin
+from pillow_heif import register_heif_opener
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,6 +19,26 @@ from bentwood.core.files import atomic
 
 LONGEST_SIDE = 1024
 PNG_KEY = "bentwood"
+ENDINGS = ".avif .bmp .gif .heic .heif .hif .jfif .jpeg .jpg .png .tif .tiff .webp".split()
+
+_UNREADABLE = OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
+
+Picture = str | Path | Image.Image
+
+register_heif_opener()
+
+
+def images_in(folder: Path) -> list[Path]:
+    """Its image files that are not hidden, with `2.png` before `10.png`."""
+
+    def order(file: Path) -> list[str | int]:
+        parts = re.split(r"(\d+)", file.name.lower())
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+    files = (file for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() in ENDINGS)
+    if not (found := sorted(filter(Path.is_file, files), key=order)):
+        raise InputError(f"{folder} is not a folder with images in it; check the path.")
+    return found
 
 
 def resized(maps: Tensor, size: int | Sequence[int]) -> Tensor:
@@ -32,7 +54,7 @@ def padded(images: Tensor, step: int) -> Tensor:
 
 
 def open_image(
-    source: str | Path | Image.Image, *, upright: bool = True, most_pixels: float = math.inf
+    source: Picture, *, upright: bool = True, most_pixels: float = math.inf
 ) -> Image.Image:
     """In RGBA, at its own size. Of the file's metadata, only an RGB colour profile stays."""
     if not isinstance(source, Image.Image):
@@ -41,7 +63,7 @@ def open_image(
                 return open_image(opened, upright=upright, most_pixels=most_pixels)
         except InputError:
             raise
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except _UNREADABLE as error:
             cause = getattr(error, "strerror", None) or first_line(error)
             raise InputError(
                 f"Cannot read the image {source} ({cause}); name a PNG or JPEG file."
@@ -65,10 +87,12 @@ def flattened(image: Image.Image, behind: str) -> Image.Image:
     return Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB")
 
 
-def read_image(source: str | Path | Image.Image, behind: str, *, upright: bool = True) -> Tensor:
+def read_image(
+    source: Picture, behind: str, *, upright: bool = True, longest: int = LONGEST_SIDE
+) -> Tensor:
     """RGB (3, height, width) in [0, 1]: upright, shrunk if large, and over the colour `behind`."""
     image = open_image(source, upright=upright)
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    image.thumbnail((longest, longest))
     return torch.tensor(np.asarray(flattened(image, behind))).permute(2, 0, 1) / 255
 
 

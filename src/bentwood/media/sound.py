@@ -1,7 +1,6 @@
 """Read a sound file as a stream."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -9,42 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bentwood.core.errors import InputError, extra, first_line
+from bentwood.core.errors import InputError, extra
+from bentwood.media.clips import decoded, opened
 
 RATE = 48_000
 RELEASE = 0.15  # seconds for the loudness to fall to about a third
 
 
-def _decoded(av: Any, file: Any) -> Iterator[Any]:
-    """As players do, it skips what is no sound, such as the tag between two joined MP3s."""
-    for packet in file.demux(audio=0):
-        with suppress(av.InvalidDataError):
-            yield from packet.decode()
-
-
 def stereo_frames(path: Path) -> Iterator[Any]:
     av = extra("av", "video")
-    try:
-        # An open file, since FFmpeg would take a name with a colon for an address.
-        with (
-            path.open("rb") as stream,
-            av.open(stream, options={"protocol_whitelist": "none"}) as file,
-        ):
-            if not file.streams.audio:
-                raise InputError(f"{path} holds no sound; name a WAV or MP3 file.")
-            # Files that were joined may differ in rate and channels.
-            formats = groupby(_decoded(av, file), lambda f: (f.format.name, f.layout.name, f.rate))
-            for _, frames in formats:
-                resampler = av.AudioResampler("fltp", "stereo", RATE)
-                for frame in frames:
-                    frame.pts = None
-                    yield from resampler.resample(frame)
-                yield from resampler.resample(None)
-    except (OSError, av.FFmpegError) as error:
-        cause = error.strerror or first_line(error)
-        raise InputError(
-            f"Cannot read the sound {path} ({cause}); name a WAV or MP3 file."
-        ) from error
+    with opened(path, "sound", "a WAV or MP3 file") as file:
+        if not file.streams.audio:
+            raise InputError(f"{path} holds no sound; name a WAV or MP3 file.")
+        # Files that were joined may differ in rate and channels.
+        frames = decoded(file, file.streams.audio[0])
+        for _, alike in groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
+            resampler = av.AudioResampler("fltp", "stereo", RATE)
+            for frame in alike:
+                frame.pts = None
+                yield from resampler.resample(frame)
+            yield from resampler.resample(None)
 
 
 def loudness(path: Path, fps: int, most: int) -> NDArray[np.float64]:

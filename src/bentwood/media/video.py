@@ -1,9 +1,12 @@
-"""Write frames to a GIF or an MP4 as they come."""
+"""Write frames to a GIF, an MP4 or a folder, as they come."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,10 +14,15 @@ from PIL import Image
 
 from bentwood.core.errors import InputError, extra, first_line
 from bentwood.core.files import atomic
-from bentwood.media.images import flattened
+from bentwood.media.clips import Frame, opened
+from bentwood.media.images import flattened, save_image
 from bentwood.media.sound import RATE, stereo_frames
 
 FORMATS = {".gif": "gif", ".mp4": "mp4"}
+MOST_FRAMES = 100_000
+TICK = Fraction(1, 90_000)  # of a second
+SHORTEST_GIF_FRAME = Fraction(1, 50)  # browsers slow a faster one down
+COPIED = ("aac", "ac3", "eac3", "alac")
 BT601 = 6  # the matrix that FFmpeg converts with, which players must be told
 
 
@@ -32,48 +40,124 @@ def _mp4_frame(av: Any, image: Image.Image) -> Any:
 
 
 class _Soundtrack:
-    def __init__(self, av: Any, container: Any, sound: Path) -> None:
-        self.stream = container.add_stream("aac", RATE, layout="stereo")
-        self._source, self._queue, self._written = stereo_frames(sound), av.AudioFifo(), 0
+    """Any sound, as stereo AAC, that begins `delay` seconds into the video."""
 
-    def until(self, seconds: float) -> Iterator[Any]:
+    def __init__(self, av: Any, container: Any, sound: Path, delay: Fraction) -> None:
+        self._stream = container.add_stream("aac", RATE, layout="stereo")
+        self._source, self._queue = stereo_frames(sound), av.AudioFifo()
+        self._written = round(delay * RATE)
+
+    def until(self, seconds: Fraction) -> Iterator[Any]:
         wanted = round(seconds * RATE) - self._written
         while self._queue.samples < wanted and (frame := next(self._source, None)):
             frame.pts = None
             self._queue.write(frame)
-        if frame := self._queue.read(wanted, partial=True):
+        if wanted > 0 and (frame := self._queue.read(wanted, partial=True)):
             frame.pts, frame.time_base = self._written, Fraction(1, RATE)
             self._written += frame.samples
-            yield from self.stream.encode(frame)
+            yield from self._stream.encode(frame)
+
+    def rest(self) -> Iterable[Any]:
+        return self._stream.encode(None)
+
+
+class _CopiedTrack:
+    """A video's own sound, packet for packet, on a clock that reads 0 at `origin`."""
+
+    def __init__(self, container: Any, file: Any, origin: Fraction) -> None:
+        source = file.streams.audio[0]
+        self._stream, self._shift = container.add_stream_from_template(source), origin
+        self._packets = (packet for packet in file.demux(source) if packet.dts is not None)
+
+    def until(self, seconds: Fraction | float) -> Iterator[Any]:
+        for packet in self._packets:
+            packet.pts = packet.dts = packet.dts - round(self._shift / packet.time_base)
+            is_last, packet.stream = packet.pts * packet.time_base >= seconds, self._stream
+            yield packet
+            if is_last:
+                return
+
+    def rest(self) -> Iterable[Any]:
+        return self.until(math.inf)
+
+
+def _own_track(
+    av: Any, container: Any, video: Path, origin: Fraction, stack: ExitStack
+) -> _Soundtrack | _CopiedTrack:
+    """A video's sound, in step with its frames. It is copied if players take it in an MP4."""
+    file = stack.enter_context(opened(video, "video", "an MP4 or MOV file"))
+    if (source := file.streams.audio[0]).codec_context is None:
+        raise InputError(f"The sound of {video} is of an unknown kind; convert it to AAC.")
+    if source.codec_context.name in COPIED and "mp4" in file.format.name:
+        return _CopiedTrack(container, file, origin)
+    return _Soundtrack(av, container, video, (source.start_time or 0) * source.time_base - origin)
+
+
+def check_new(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists; choose another name, or delete it.")
+
+
+def _video_stream(container: Any, kind: str, fps: Fraction, first: Any) -> Any:
+    if kind == "gif":
+        video = container.add_stream("gif", fps, pix_fmt="pal8")
+    else:
+        video = container.add_stream("libx264", fps, {"crf": "17"}, pix_fmt="yuv420p")
+        video.codec_context.colorspace = BT601
+    video.width, video.height, video.codec_context.time_base = first.width, first.height, TICK
+    return video
 
 
 def write_video(
-    path: Path, images: Iterable[Image.Image], fps: int, sound: Path | None, comment: str
+    path: Path,
+    frames: Iterable[Frame],
+    fps: Fraction,
+    sound: Path | None,
+    comment: str,
+    in_step: bool = False,
 ) -> None:
-    av, kind = extra("av", "video"), FORMATS[path.suffix.lower()]
+    """Each frame keeps its time. With `in_step`, `sound` is the video that they came from."""
+    av, kind, frames = extra("av", "video"), FORMATS[path.suffix.lower()], iter(frames)
     convert = _gif_frame if kind == "gif" else _mp4_frame
-    frames = (convert(av, flattened(image, "white")) for image in images)
     options = {"movflags": "+faststart"} if kind == "mp4" else {}
-    with atomic(path) as scratch:
+    durations: dict[int, int] = {}  # by time, of the frames that the encoder holds
+
+    def timed(packets: Iterable[Any]) -> Iterator[Any]:
+        for packet in packets:
+            packet.duration = durations.pop(packet.pts)
+            yield packet
+
+    with atomic(path) as scratch, ExitStack() as stack:
         scratch.touch()
-        first = next(frames)
+        first, track, free = next(frames), None, 0
         try:
             with av.open(str(scratch.absolute()), "w", kind, options=options) as container:
                 container.metadata["comment"] = comment
-                if kind == "gif":
-                    video = container.add_stream("gif", fps, pix_fmt="pal8")
-                else:
-                    video = container.add_stream("libx264", fps, {"crf": "17"}, pix_fmt="yuv420p")
-                    video.codec_context.colorspace = BT601
-                video.width, video.height = first.width, first.height
-                track = _Soundtrack(av, container, sound) if sound and kind == "mp4" else None
-                for number, frame in enumerate(chain([first], frames)):
-                    frame.pts, frame.time_base = number, Fraction(1, fps)
-                    container.mux(video.encode(frame))
-                    container.mux(list(track.until((number + 1) / fps)) if track else [])
-                for stream in container.streams:
-                    container.mux(stream.encode(None))
+                video = _video_stream(container, kind, fps, convert(av, first.image.convert("RGB")))
+                if sound and kind == "mp4" and in_step:
+                    track = _own_track(av, container, sound, first.start, stack)
+                elif sound and kind == "mp4":
+                    track = _Soundtrack(av, container, sound, Fraction(0))
+                for image, start, duration in chain([first], frames):
+                    if (time := round((start - first.start) / TICK)) < free:
+                        continue
+                    free = time + (round(SHORTEST_GIF_FRAME / TICK) if kind == "gif" else 1)
+                    frame = convert(av, flattened(image, "white"))
+                    frame.pts, frame.time_base, durations[time] = time, TICK, round(duration / TICK)
+                    container.mux(list(timed(video.encode(frame))))
+                    container.mux(list(track.until(time * TICK + duration)) if track else [])
+                for packet in chain(timed(video.encode(None)), track.rest() if track else ()):
+                    container.mux(packet)
         except av.FFmpegError as error:
             raise InputError(
                 f"Cannot write {path} ({first_line(error)}); check the disk."
             ) from error
+
+
+def write_frames(folder: Path, frames: Iterable[Frame], settings: Mapping[str, Any]) -> None:
+    """Numbered PNG files, in a folder that appears whole or not at all."""
+    with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+        for number, frame in enumerate(frames):
+            file = Path(scratch, "frames", f"{number:06}.png")
+            save_image(frame.image, file, {**settings, "time": float(frame.start)})
+        Path(scratch, "frames").rename(folder)

@@ -147,7 +147,9 @@ class Styles:
         if not (isinstance(self.truncation, int | float) and math.isfinite(self.truncation)):
             raise InputError(f"truncation is {self.truncation!r}; give a number such as 0.7.")
         if self.truncation != 1 and self.mapping.average is None:
-            raise InputError("This generator kept no average W to truncate toward; drop truncation.")
+            raise InputError(
+                "This generator kept no average W to truncate toward; drop truncation."
+            )
         if self.label is not None and not self.mapping.classes:
             raise InputError("This generator has no classes; drop label.")
         if self.label is not None:

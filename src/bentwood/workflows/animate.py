@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
@@ -21,16 +22,17 @@ from bentwood.core.devices import seeded
 from bentwood.core.errors import InputError, check_choice, check_whole, extra, memory_errors
 from bentwood.core.files import claimed
 from bentwood.core.runs import paced
+from bentwood.hosts.diffusers.autoencoder import Autoencoder
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.sampling import generate, with_defaults
+from bentwood.media.clips import Frame
 from bentwood.media.images import to_images
 from bentwood.media.sound import loudness
-from bentwood.media.video import FORMATS, write_video
+from bentwood.media.video import FORMATS, MOST_FRAMES, check_new, write_video
 from bentwood.models.generator import Generator
 from bentwood.models.image_model import check_finite, check_seed
-from bentwood.workflows.photographs import Photograph
+from bentwood.workflows.photographs import Photograph, Roundtrip
 
-MOST_FRAMES = 100_000
 SECONDS = 4.0
 KEYS = 4  # latents on a loop
 SECONDS_A_KEY = 1.5  # a long loop has more
@@ -127,7 +129,7 @@ def animate(
     """`animate(generator, bend, "loop.gif")` writes a GIF or an MP4.
 
     Args:
-        model: a generator, or a pipeline with a `prompt` or a `photo`.
+        model: a generator, an autoencoder with a `photo`, or a pipeline with that or a `prompt`.
         bends: a bend or its file; several morph into each other.
         out: a file that does not exist yet.
         seconds, fps: by default, 4 seconds or the length of the sound.
@@ -170,22 +172,25 @@ def animate(
         scene = _generator_scene(model, seed, keys)
     elif is_pipeline(model) and prompt and not photo:
         scene = _pipeline_scene(model, prompt, seed, keys, options)
-    elif is_pipeline(model) and photo and not prompt:
-        image = Photograph(model, photo)
-        scene = lambda _, bend: image.bent(bend)  # noqa: E731
+    elif (is_pipeline(model) or isinstance(model, Autoencoder)) and photo and not prompt:
+        roundtrip = Roundtrip(model, (image := Photograph(photo)).small)
+        scene = lambda _, bend: image.changed(roundtrip.change(bend))  # noqa: E731
     else:
-        raise InputError("Give a generator alone, or a pipeline with either a prompt or a photo.")
+        raise InputError(
+            "Give a generator alone, an autoencoder with a photo, or a pipeline with either a "
+            "prompt or a photo."
+        )
 
-    def frame(number: int) -> Image.Image:
+    def frame(number: int) -> Frame:
         on_frame(place := number / len(dial))
-        return scene(place if loop else 0, morphed(chain, place).adjusted(float(dial[number])))
+        image = scene(place if loop else 0, morphed(chain, place).adjusted(float(dial[number])))
+        return Frame(image, Fraction(number, fps), Fraction(1, fps))
 
     settings = {"bends": [bend.checksum for bend in chain], "strength": [low, high], "loop": loop}
     settings |= model.settings if isinstance(model, Generator) else {}
     comment = json.dumps(settings | {"seed": seed, "prompt": prompt, **options})
     numbers = paced(range(len(dial)), len(dial), f"Generating {len(dial)} frames", shared=False)
     with claimed(out):
-        if out.exists():
-            raise InputError(f"{out} exists; choose another name, or delete it.")
-        write_video(out, map(frame, numbers), fps, track, comment)
+        check_new(out)
+        write_video(out, map(frame, numbers), Fraction(fps), track, comment)
     return out

@@ -1,4 +1,4 @@
-"""Bend a user's image, through a pipeline's VAE."""
+"""Bend a user's image, through a VAE."""
 
 from pathlib import Path
 from typing import Any
@@ -7,79 +7,129 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from bentwood.bending.bend import Bend, load_bend
 from bentwood.bending.stage import DECODER
-from bentwood.core.errors import InputError, memory_errors
+from bentwood.core.errors import InputError, check_whole, memory_errors
+from bentwood.hosts.diffusers.autoencoder import Autoencoder
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
-from bentwood.media.images import open_image, padded, read_image, resized
+from bentwood.hosts.diffusers.families.base import Family
+from bentwood.media.images import LONGEST_SIDE, Picture, open_image, read_image, resized
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models.image_model import check_finite
 
 MOST_PIXELS = 64 * 10**6
+SMALLEST_SIDE = 8
+
+
+def check_resolution(resolution: int) -> None:
+    check_whole("resolution", resolution, 32, 4096)
+
+
+def checked_codec(model: Any, bend: Bend | None = None) -> Autoencoder | Family:
+    """What encodes and decodes for this model, if the bend is of its decoder."""
+    if not (isinstance(model, Autoencoder) or is_pipeline(model)):
+        raise InputError("An image needs a VAE; use a bend of an autoencoder or a pipeline.")
+    if bend and bend.part != DECODER:
+        raise InputError("Only a decoder's bend can bend an image; train one on an autoencoder.")
+    if bend:
+        bend.stages_for(model)
+    return model if isinstance(model, Autoencoder) else family_of(model)
 
 
 class Photograph:
-    """Only the bend's change is added to the image, so it keeps its own detail and size."""
+    """A change is worked out on `small` and added to the whole, which keeps its detail and size."""
 
     def __init__(
-        self, pipe: Any, source: str | Path | Image.Image, mask: Mask | None = None
+        self, source: Picture, mask: Mask | None = None, resolution: int = LONGEST_SIDE
     ) -> None:
-        if not is_pipeline(pipe):
-            raise InputError("An image needs a pipeline's VAE; use a bend of a pipeline.")
-        self._family, self._whole = family_of(pipe), open_image(source, most_pixels=MOST_PIXELS)
-        image = read_image(self._whole, "white")[None]
-        self._size = height, width = image.shape[2:]
+        check_resolution(resolution)
+        self._whole = open_image(source, most_pixels=MOST_PIXELS)
+        self.small = read_image(self._whole, "white", longest=resolution)[None]
+        height, width = self.small.shape[2:]
         self._mask = None if mask is None else read_mask(mask)[None, None]
         if self._mask is not None:
             high, wide = self._mask.shape[2:]
-            if abs(high * width - wide * height) > 0.05 * high * width + width + height:
+            if abs(high * width - wide * height) > 0.05 * high * width + max(
+                width + height, wide + high
+            ):
                 raise InputError(
                     f"The mask is {wide} x {high}, and the image is {width} x {height}; "
                     "give a mask of the image's shape."
                 )
-        self._latents = self._family.encode(padded(image, pipe.vae_scale_factor))
-        self._unbent = self._decoded()
 
-    @torch.no_grad()
-    def _decoded(self) -> Tensor:
-        images = self._family.decode(self._latents)
-        check_finite(images, {"vae": self._family.pipe.vae})
-        return images[..., : self._size[0], : self._size[1]].clamp(0, 1).cpu()
-
-    def bent(self, bend: Bend, strength: float = 1.0) -> Image.Image:
-        if bend.part != DECODER:
-            raise InputError("Only a decoder's bend can bend an image; train one on a pipeline.")
-        with bend.attach(self._family.pipe, strength):
-            change = 255 * ((decoded := self._decoded()) - self._unbent)
-        pixels = np.array(self._whole)
-        if change.any() and decoded.any() and not self._family.filtered(decoded).any():
+    def changed(self, change: Tensor | None) -> Image.Image:
+        """With no change to show, which is how a safety checker objects, it is black."""
+        if change is None:
             return Image.new("RGB", self._whole.size)
+        pixels = np.array(self._whole)
         share = 1 if self._mask is None else resized(self._mask, pixels.shape[:2])
         for channel in range(3):
-            added = share * resized(change[:, channel, None], pixels.shape[:2])
+            added = share * resized(255 * change[:, channel, None], pixels.shape[:2])
             pixels[..., channel] = (pixels[..., channel] + added[0, 0].numpy()).round().clip(0, 255)
         image = Image.fromarray(pixels)
         image.info = self._whole.info.copy()
         return image.convert("RGB") if pixels[..., 3].min() == 255 else image
 
 
+class Roundtrip:
+    """An image (1, 3, height, width) through a VAE.
+
+    A video's frame has a `pan`: how far its scene has moved, down and right. The VAE's grid and the
+    bend's canvas move with it, so that the same thing gets the same change.
+    """
+
+    def __init__(self, model: Any, image: Tensor, pan: tuple[int, int] | None = None) -> None:
+        self._model, self._codec = model, checked_codec(model)
+        step = model.stride if isinstance(model, Autoencoder) else model.vae_scale_factor
+        (height, width), (down, right) = image.shape[2:], pan or (0, 0)
+        top, left, spare = -down % step, -right % step, step if pan else 0
+        high, wide = (
+            max(side + -side % step + spare, SMALLEST_SIDE * step) for side in (height, width)
+        )
+        padded = F.pad(image, (left, wide - width - left, top, high - height - top), "replicate")
+        self._crop = ..., slice(top, top + height), slice(left, left + width)
+        self._pan = (down + top) / high, (right + left) / wide
+        self._latents = self._codec.encode(padded)
+        self._unbent = self._decoded()
+
+    @torch.no_grad()
+    def _decoded(self) -> Tensor:
+        images = self._codec.decode(self._latents)
+        check_finite(images, {"vae": self._model.vae})
+        return images[self._crop].clamp(0, 1).cpu()
+
+    def change(self, bend: Bend) -> Tensor | None:
+        """What the bend adds; None if the model's safety checker objects."""
+        checked_codec(self._model, bend)
+        with bend.attach(self._model) as handle:
+            handle.pan = self._pan
+            change = (decoded := self._decoded()) - self._unbent
+        blocked = change.any() and decoded.any() and not self._codec.filtered(decoded).any()
+        return None if blocked else change
+
+
 @memory_errors()
 def bend_picture(
     pipe: Any,
     bend: Bend | str | Path,
-    picture: str | Path | Image.Image,
+    picture: Picture,
     strength: float = 1.0,
     *,
     mask: Mask | None = None,
+    resolution: int = LONGEST_SIDE,
 ) -> Image.Image:
-    """`bend_picture(pipe, bend, "holiday.jpg")` gives the image bent, upright and at its own size.
+    """`bend_picture(autoencoder, bend, "holiday.jpg")` gives it bent, upright and at its own size.
 
     Args:
-        pipe: the pipeline whose VAE the bend was made for.
+        pipe: the autoencoder that the bend was made for, or a pipeline with that VAE.
         bend: a decoder's bend, or its file.
         picture: a file or a PIL image.
         strength: 0 is the image as it was.
         mask: of the image's shape; only its white parts are bent.
+        resolution: the longest side at which the change is worked out. Less is faster, and makes
+            the material larger and softer.
     """
-    return Photograph(pipe, picture, mask).bent(load_bend(bend), strength)
+    bend, photograph = load_bend(bend).adjusted(strength), Photograph(picture, mask, resolution)
+    return photograph.changed(Roundtrip(pipe, photograph.small).change(bend))

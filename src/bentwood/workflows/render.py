@@ -11,7 +11,7 @@ from PIL import Image
 from bentwood.bending.bend import Bend
 from bentwood.core.errors import InputError
 from bentwood.core.runs import result_name
-from bentwood.media.images import is_done, save_image
+from bentwood.media.images import LONGEST_SIDE, is_done, save_image
 from bentwood.media.sheets import fitted, grid, sheet
 from bentwood.models.generator import Generator
 from bentwood.models.image_model import ImageModel
@@ -88,8 +88,15 @@ def render(
 
 
 def render_photo(
-    pipe: Any, bend: Bend, photo: Path, mask: Path | None, out: Path, options: dict[str, Any]
+    pipe: Any,
+    bend: Bend,
+    photo: Path,
+    mask: Path | None,
+    out: Path,
+    options: dict[str, Any],
+    resolution: int = LONGEST_SIDE,
 ) -> Path:
-    image = bend_picture(pipe, bend, photo, mask=mask)
+    image = bend_picture(pipe, bend, photo, mask=mask, resolution=resolution)
     made = options | {"checksum": bend.checksum, "photo": photo.name, "mask": mask and mask.name}
+    made |= {"resolution": resolution} if resolution != LONGEST_SIDE else {}
     return _write(image, out, photo.stem, made)

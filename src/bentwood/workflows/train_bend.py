@@ -12,6 +12,7 @@ from bentwood.core.errors import InputError, memory_errors
 from bentwood.core.files import claimed
 from bentwood.core.messages import duration, progress_bar, say
 from bentwood.core.runs import SECONDS_BETWEEN_SAVES, result_name
+from bentwood.hosts.diffusers.autoencoder import Autoencoder
 from bentwood.hosts.diffusers.families import is_pipeline
 from bentwood.hosts.diffusers.parts import pipeline_part
 from bentwood.media.images import is_done, save_image
@@ -66,6 +67,19 @@ def _run(
             _keep(training.model, training.progress, file, sheet)
 
 
+def sampled(
+    model: ImageModel, samples: Sequence[Any] | None, noise: Any, sampling: Mapping[str, Any]
+) -> ImageModel:
+    """An autoencoder with these samples. No other model of images takes any."""
+    if isinstance(model, Autoencoder) and not noise:
+        return model.sampling(samples, **sampling)
+    if isinstance(model, Autoencoder):
+        raise InputError("noise is for a pipeline's denoiser; drop it.")
+    if samples or noise or sampling:
+        raise InputError("samples, noise and sampling are for a pipeline; drop them.")
+    return model
+
+
 def bend_name(generator: ImageModel, prompt: Prompts, options: dict[str, Any]) -> str:
     """A file name that only this training has."""
     records = [target.record for target in read_targets(prompt)]
@@ -79,7 +93,7 @@ def train_bend(
     generator: Any,
     prompt: Prompts,
     *,
-    samples: Sequence[str] | None = None,
+    samples: Sequence[Any] | None = None,
     noise: tuple[float, float] | None = None,
     sampling: Mapping[str, Any] | None = None,
     negative: Prompts = (),
@@ -95,9 +109,10 @@ def train_bend(
     """`train_bend(generator, "stained glass")` trains a module that pulls its images that way.
 
     Args:
-        generator: a `Generator`, or a stock pipeline.
+        generator: a `Generator`, an autoencoder, or a stock pipeline.
         prompt: a text, an image, a loss function, or a list of these; each may have a weight.
-        samples, sampling: the prompts that a pipeline trains on, and its keywords for them.
+        samples, sampling: the prompts that a pipeline trains on, and its keywords for them; or
+            an autoencoder's photographs (files, folders or PIL images), and their height and width.
         noise: the two levels between which a denoiser's bend acts.
         negative: what to move away from.
         layer: by default a suitable one; "unet" or "transformer" is a pipeline's denoiser.
@@ -105,8 +120,8 @@ def train_bend(
         checkpoint, preview: files to keep up to date. The same call resumes from its checkpoint.
         on_step: gets each step's `Progress`. Ctrl-C returns the bend as it stands.
     """
-    if isinstance(generator, ImageModel) and (samples or noise or sampling):
-        raise InputError("samples, noise and sampling are for a pipeline; drop them.")
+    if isinstance(generator, ImageModel):
+        generator = sampled(generator, samples, noise, sampling or {})
     if not (isinstance(generator, ImageModel) or is_pipeline(generator)):
         raise InputError(
             f"{type(generator).__name__} is not a generator; pass a diffusers pipeline, or "

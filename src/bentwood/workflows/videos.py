@@ -1,0 +1,88 @@
+"""Bend a video, frame by frame."""
+
+import json
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from bentwood.bending.bend import Bend, load_bend
+from bentwood.core.errors import InputError, check_choice, check_whole, memory_errors
+from bentwood.core.files import claimed
+from bentwood.core.runs import paced
+from bentwood.media.clips import USUAL_FPS, Clip, Frame
+from bentwood.media.images import LONGEST_SIDE, images_in, open_image
+from bentwood.media.masks import Mask, read_mask
+from bentwood.media.steady import Steadier
+from bentwood.media.video import FORMATS, MOST_FRAMES, check_new, write_frames, write_video
+from bentwood.workflows.photographs import MOST_PIXELS, Photograph, Roundtrip
+
+
+def bent_frames(
+    model: Any, bend: Bend, frames: Iterable[Frame], mask: Mask | None, resolution: int
+) -> Iterator[Frame]:
+    """The bend's texture moves with the scene, and its change is smoothed along the motion."""
+    steadier, size, since = Steadier(), None, 0.0
+    values = None if mask is None else read_mask(mask)
+    for number, frame in enumerate(frames, 1):
+        if frame.image.size != (size := size or frame.image.size):
+            raise InputError(
+                f"Frame {number} is not {size[0]} x {size[1]}; give frames of one size."
+            )
+        photograph = Photograph(frame.image, values, resolution)
+        pan = steadier.follow(photograph.small, since)
+        change = Roundtrip(model, photograph.small, pan).change(bend)
+        image = photograph.changed(None if change is None else steadier.steadied(change))
+        since = float(frame.duration)
+        yield frame._replace(image=image)
+
+
+@memory_errors()
+def bend_video(
+    model: Any,
+    bend: Bend | str | Path,
+    video: str | Path,
+    out: str | Path,
+    strength: float = 1.0,
+    *,
+    mask: Mask | None = None,
+    resolution: int = LONGEST_SIDE,
+    fps: int | None = None,
+) -> Path:
+    """`bend_video(autoencoder, bend, "clip.mov", "bent.mp4")` keeps its sound and its timing.
+
+    Args:
+        model, bend, strength, mask, resolution: as for `bend_picture`.
+        video: a file, or a folder of frames.
+        out: a new .mp4 or .gif file; or, with no ending, a new folder of PNG frames.
+        fps: of a folder of frames; 25.
+    """
+    source, out, bend = Path(video).expanduser(), Path(out).expanduser(), load_bend(bend)
+    if out.suffix:
+        check_choice("video ending", out.suffix.lower(), FORMATS)
+    frames: Iterable[Frame]
+    if source.is_dir():
+        check_whole("fps", fps := USUAL_FPS if fps is None else fps, 1, 120)
+        files, rate, sound = images_in(source), Fraction(fps), None
+        images = (open_image(file, most_pixels=MOST_PIXELS) for file in files)
+        frames = (Frame(image, i / rate, 1 / rate) for i, image in enumerate(images))
+        count = len(files)
+    elif fps is not None:
+        raise InputError("A video keeps its own timing; drop fps.")
+    else:
+        frames = clip = Clip(source)
+        count, rate, sound = clip.count, clip.fps, source if clip.has_sound else None
+        if clip.pixels > MOST_PIXELS:
+            raise InputError(f"{source} has over {MOST_PIXELS:,} pixels a frame; shrink it.")
+    if count > MOST_FRAMES:
+        raise InputError(f"{source} is over {MOST_FRAMES:,} frames long; cut it into parts.")
+    settings = {"checksum": bend.checksum, "strength": strength, "resolution": resolution}
+    bent = bent_frames(model, bend.adjusted(strength), frames, mask, resolution)
+    shown = paced(bent, count, f"Bending {count} frames", shared=False)
+    with claimed(out):
+        check_new(out)
+        if out.suffix:
+            write_video(out, shown, rate, sound, json.dumps(settings), in_step=True)
+        else:
+            write_frames(out, shown, settings)
+    return out

@@ -20,16 +20,19 @@ if TYPE_CHECKING:
     from bentwood.evaluation.evaluate import evaluate
     from bentwood.guidance.report import Report
     from bentwood.guidance.settings import Settings
+    from bentwood.hosts.diffusers.autoencoder import load_autoencoder
     from bentwood.hosts.diffusers.guide import Guidance, guide
     from bentwood.hosts.diffusers.loading import load_pipeline
     from bentwood.models.critics import Critic
     from bentwood.models.generator import Generator
     from bentwood.models.generators import load_generator
     from bentwood.workflows.animate import animate
+    from bentwood.workflows.folders import bend_folder
     from bentwood.workflows.hand_bends import hand_bend
     from bentwood.workflows.photographs import bend_picture
     from bentwood.workflows.train_bend import train_bend
     from bentwood.workflows.train_detector import train_detector
+    from bentwood.workflows.videos import bend_video
 
 HOSTS.append("bentwood.hosts.diffusers.bends:host_for")
 
@@ -54,6 +57,9 @@ _LAZY = {
     "evaluate": "evaluation.evaluate",
     "animate": "workflows.animate",
     "bend_picture": "workflows.photographs",
+    "bend_folder": "workflows.folders",
+    "bend_video": "workflows.videos",
+    "load_autoencoder": "hosts.diffusers.autoencoder",
 }
 __all__ = ["BentwoodError", "PromptObject", "parse", *_LAZY]
 

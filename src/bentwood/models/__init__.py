@@ -4,6 +4,7 @@ from pathlib import Path
 
 WEIGHTS = Path(__file__).with_name("weights")
 BUILTIN = "builtin"
+AUTOENCODER = "autoencoder:"  # opens the source of a bend that was made on a VAE alone
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 DEFAULT_GENERATOR = "ceyda/butterfly_cropped_uniq1K_512"
 DEFAULT_CRITIC = "google/siglip-base-patch16-224"

@@ -11,7 +11,7 @@ import pytest
 import torch
 from scipy import ndimage, signal
 
-from bentwood import BentwoodError, animate, hand_bend, load_generator, train_bend
+from bentwood import BentwoodError, Generator, animate, hand_bend, load_generator, train_bend
 from bentwood.bending.layers import find_layer
 from bentwood.media.images import image_settings
 from bentwood.models.stylegan2 import Upsampling
@@ -153,6 +153,23 @@ def test_nothing_passes_around_the_default_layer(file):
         assert torch.allclose(*generator.module(w), atol=1e-6)
     with hand_bend(generator, "ablate", layer="b16.conv1").attach(generator):
         assert not torch.allclose(*generator.module(w), atol=0.01)
+
+
+def test_in_a_factorys_network_the_default_layer_comes_before_the_rgb_output():
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.torgb = torch.nn.Conv2d(8, 8, 1), torch.nn.Conv2d(8, 3, 1)
+
+        def forward(self, given):
+            x, image = (maps.repeat(1, 1, 2, 2) for maps in given)
+            return (x := self.conv(x)), image + self.torgb(x)
+
+    module = torch.nn.Sequential(Block(), Block())
+    module.register_forward_hook(lambda _, __, output: output[1])
+    generator = Generator(module, lambda n: [(torch.randn(n, 8, 4, 4), torch.zeros(n, 3, 4, 4))])
+    with hand_bend(generator, "ablate").attach(generator):
+        assert torch.equal(*generator.pictures([0, 1]))
 
 
 def test_training_changes_the_rgb_skip_path(file):

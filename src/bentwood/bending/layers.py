@@ -129,10 +129,25 @@ def first_convolution(model: ImageModel, share: float) -> Layer:
     return min(_nearest(model, share), key=lambda layer: "Conv" not in layer.kind)
 
 
+def _last_whole(model: ImageModel, layers: list[Layer]) -> Layer:
+    """A bend meets only a layer's first output. A second, as of an RGB skip path, would pass it."""
+    parts, forks = _parts(model.module), set[Layer]()
+
+    def note(layer: Layer, _: nn.Module, __: Any, output: Any) -> None:
+        if sum(isinstance(x, Tensor) and x.ndim == 4 for x in tree_leaves(output)) > 1:
+            forks.add(layer)
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(parts[layer.name].register_forward_hook(partial(note, layer)))
+        model.pictures([0])
+    return min(reversed(layers), key=forks.__contains__)
+
+
 def find_layer(model: ImageModel, name: str | None) -> Layer:
     """The named layer; or the last one at the usual share of the side, and at most 64 pixels."""
     if (name := model.layer_for(name)) is None:
-        return _nearest(model, model.usual_share, 64)[-1]
+        return _last_whole(model, _nearest(model, model.usual_share, 64))
     layers = {layer.name: layer for layer in list_layers(model)}
     if name not in layers and name in _parts(model.module):
         raise InputError(

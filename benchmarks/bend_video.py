@@ -21,7 +21,7 @@ SIZE, COUNT, FPS = (144, 192), 16, Fraction(25)
 
 
 def steadiness(out: Path, autoencoder: str = "builtin", bend: str = "builtin:scene-glass") -> None:
-    """The change's size and finest detail are given as shares of those in frames bent one by one."""
+    """The change's size and finest detail are shares of those in frames bent one by one."""
     model, photographs = load_autoencoder(autoencoder), sorted(SHARED.glob("coco/val2017/*.jpg"))
     for index, (speed, noise) in enumerate(PANS):
         frames = pan(Image.open(photographs[index]).resize((400, 300)), SIZE, speed, COUNT, noise)

@@ -173,6 +173,7 @@ def test_it_trains_on_photographs_and_resumes_on_the_same_ones(model, tmp_path):
             train_bend(model, redness, **options | given)
 
 
+@pytest.mark.slow
 def test_the_commands_find_a_bends_own_autoencoder(cli, clip, tmp_path):
     PHOTO.save(tmp_path / "a.png")
     options = "--autoencoder", FOLDER / "vae", "--critic", clip, "--size=16", "--steps=1"

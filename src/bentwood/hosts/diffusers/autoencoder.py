@@ -89,7 +89,7 @@ class Autoencoder(ImageModel):
         return codec.encode(self.vae, images.to(self.device))
 
     def decode(self, latents: Tensor) -> Tensor:
-        return codec.decode(self.vae, latents, self.device)
+        return codec.decode(self.vae, latents)
 
     def filtered(self, images: Tensor) -> Tensor:
         """A VAE ships with no safety checker."""
@@ -155,6 +155,4 @@ def load_autoencoder(name: str | Path = BUILTIN, *, device: str | None = None) -
     wanted = str(FOLDER) if name == BUILTIN else name
     with loading("autoencoder", wanted, f"a diffusers VAE or {BUILTIN!r}") as source:
         vae = _load(source).float().eval()
-    if "scaling_factor" not in vae.config:
-        vae.register_to_config(scaling_factor=1.0)
     return Autoencoder(vae.to(where), Path(name).name, f"{AUTOENCODER}{name}")

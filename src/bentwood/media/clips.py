@@ -90,14 +90,14 @@ class Clip:
             size = round(stream.width * (stream.sample_aspect_ratio or 1)), stream.height
             for frame in decoded(file, stream):
                 rgb = to_rgb(frame, *size, **_colours(frame))
-                start = None if frame.pts is None else frame.pts * stream.time_base
-                if last and (start is None or start <= last.start):
+                start = (frame.pts or 0) * stream.time_base
+                if last and start <= last.start:  # it has no time, or the clock began again
                     start = last.start + last.duration
                 if last:
                     yield last._replace(duration=start - last.start)
                 duration = (frame.duration or 0) * stream.time_base or 1 / self.fps
                 image = Image.fromarray(_upright(rgb.to_ndarray(), frame))
-                last = Frame(image, start or Fraction(0), duration)
+                last = Frame(image, start, duration)
         if last is None:
             raise InputError(f"{self._path} has no frame that decodes; get a fresh copy.")
         yield last

@@ -45,7 +45,8 @@ def _equalised(weight: Tensor, gain: float = 1) -> nn.Parameter:
 
 
 def _dense(weights: Weights, name: str, lr: float = 1) -> nn.Linear:
-    layer = nn.Linear(*weights[f"{name}.weight"].shape[::-1], device="meta")
+    after, before = weights[f"{name}.weight"].shape
+    layer = nn.Linear(before, after, device="meta")
     layer.weight = _equalised(weights.pop(f"{name}.weight"), lr)
     layer.bias = nn.Parameter(lr * weights.pop(f"{name}.bias"))
     return layer

@@ -94,7 +94,7 @@ def _from_tensorflow(generator: Record) -> tuple[Weights, Options]:
     given = generator.state["static_kwargs"]
     if "synthesis/4x4/Conv/mod_weight" not in variables or not given.get("normalize_latents", True):
         raise _unsupported("another TensorFlow network, such as the first StyleGAN")
-    side, weights = given.get("resolution", 1024), {}
+    side, weights = given.get("resolution", 1024), Weights()
     for name, value in variables.items():
         # Progressive growing leaves its level of detail, and an output for each earlier level.
         name = name.replace("ToRGB_lod0/", f"{side}x{side}/ToRGB/")

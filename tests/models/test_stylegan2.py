@@ -45,6 +45,14 @@ def test_arrays_read_alike_in_every_protocol_and_order(file, tmp_path, protocol)
     assert torch.allclose(load(other).pictures([0]), load(file).pictures([0]), atol=1e-5)
 
 
+def test_a_progressively_grown_network_uses_its_last_output(tmp_path):
+    found = stylegan.variables(architecture="orig")
+    grown = {name.replace("32x32/ToRGB", "ToRGB_lod0"): value for name, value in found.items()}
+    grown |= {"synthesis/ToRGB_lod1/bias": np.ones(3, "f4"), "synthesis/lod": np.float32(0)}
+    files = (dump(stylegan.tensorflow_network(v), tmp_path / "g.pkl") for v in (found, grown))
+    assert torch.equal(*(load(file).pictures([0]) for file in files))
+
+
 def test_upsampling_is_zeros_between_pixels_and_then_convolutions():
     x, kernel = np.random.default_rng(0).normal(size=(2, 3, 3))
     taps, spread = np.array([1.0, 3, 3, 1]), np.zeros((6, 6))

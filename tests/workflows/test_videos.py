@@ -71,6 +71,12 @@ def test_the_sound_stays_in_step(unbent, tmp_path, name, sound, first, late):
     assert times(out) == pytest.approx(times(clip) - times(clip)[0], abs=1e-4)
 
 
+@pytest.mark.parametrize("sound", ["ac3", "eac3", "alac"])
+def test_other_sounds_that_an_mp4_holds_are_copied(unbent, tmp_path, sound):
+    clip = write_clip(tmp_path / "a.mov", [SMALL] * 3, sound=sound)
+    assert sound_bytes(bend_video(None, GLASS, clip, tmp_path / "out.mp4")) == sound_bytes(clip)
+
+
 def test_frames_go_in_and_out_in_order(unbent, tmp_path):
     (tmp_path / "in").mkdir()
     for number in (1, 2, 10):

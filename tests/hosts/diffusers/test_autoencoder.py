@@ -102,6 +102,18 @@ def test_a_folder(tmp_path, kind, variant):
     )
 
 
+def test_sanas_autoencoder(tmp_path):
+    levels = {
+        "block_out_channels": (8, 16),
+        "layers_per_block": (1, 1),
+        "qkv_multiscales": ((), ()),
+    }
+    halves = {f"{half}_{k}": v for half in ("encoder", "decoder") for k, v in levels.items()}
+    (vae := diffusers.AutoencoderDC(latent_channels=4, **halves)).save_pretrained(tmp_path)
+    assert same(opened := load(tmp_path), vae)
+    assert opened.stride == IMAGE.shape[3] // opened.encode(IMAGE).shape[3]
+
+
 @pytest.mark.parametrize("subfolder", ["", "vae"])
 def test_a_hub_name_in_the_cache(model, tmp_path, monkeypatch, subfolder):
     repo = tmp_path / "models--someone--tiny"

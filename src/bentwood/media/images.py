@@ -47,10 +47,14 @@ def resized(maps: Tensor, size: int | Sequence[int]) -> Tensor:
     return F.interpolate(source.float(), size, mode="bilinear", antialias=True).to(maps)
 
 
-def padded(images: Tensor, step: int) -> Tensor:
-    """Images (n, channels, height, width), extended to a multiple of `step`, and at least 8."""
-    below, right = (max(side + -side % step, 8 * step) - side for side in images.shape[2:])
-    return F.pad(images, (0, right, 0, below), "replicate")
+def padded(images: Tensor, step: int, top: int = 0, left: int = 0, spare: int = 0) -> Tensor:
+    """Images (n, channels, height, width), extended to a multiple of `step`, and at least 8.
+
+    They get `spare` more pixels each way, of which `top` and `left` come before them.
+    """
+    sides = images.shape[2:]
+    below, right = (max(side + -side % step + spare, 8 * step) - side for side in sides)
+    return F.pad(images, (left, right - left, top, below - top), "replicate")
 
 
 def open_image(

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from bentwood.bending.bend import Bend, load_bend
 from bentwood.bending.stage import DECODER
@@ -15,12 +14,11 @@ from bentwood.core.errors import InputError, check_whole, memory_errors
 from bentwood.hosts.diffusers.autoencoder import Autoencoder
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.families.base import Family
-from bentwood.media.images import LONGEST_SIDE, Picture, open_image, read_image, resized
+from bentwood.media.images import LONGEST_SIDE, Picture, open_image, padded, read_image, resized
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models.image_model import check_finite
 
 MOST_PIXELS = 64 * 10**6
-SMALLEST_SIDE = 8
 
 
 def check_resolution(resolution: int) -> None:
@@ -85,13 +83,10 @@ class Roundtrip:
         step = model.stride if isinstance(model, Autoencoder) else model.vae_scale_factor
         (height, width), (down, right) = image.shape[2:], pan or (0, 0)
         top, left, spare = -down % step, -right % step, step if pan else 0
-        high, wide = (
-            max(side + -side % step + spare, SMALLEST_SIDE * step) for side in (height, width)
-        )
-        padded = F.pad(image, (left, wide - width - left, top, high - height - top), "replicate")
+        high, wide = (image := padded(image, step, top, left, spare)).shape[2:]
         self._crop = ..., slice(top, top + height), slice(left, left + width)
         self._pan = (down + top) / high, (right + left) / wide
-        self._latents = self._codec.encode(padded)
+        self._latents = self._codec.encode(image)
         self._unbent = self._decoded()
 
     @torch.no_grad()

@@ -68,9 +68,11 @@ class Update:
 class _Layer:
     """The updates of one layer, each added under its mask."""
 
-    def __init__(self, mask: Callable[[str, Tensor], Tensor | None]) -> None:
+    def __init__(
+        self, mask: Callable[[str, Tensor], Tensor | None], last: dict[str, Tensor] | None
+    ) -> None:
         self.updates: dict[str, Update] = {}  # by object
-        self._mask = mask
+        self._mask, self._last = mask, last
         self._deltas: dict[tuple[object, ...], Delta] = {}
 
     def __call__(self, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -79,7 +81,9 @@ class _Layer:
             if (mask := self._mask(key, output)) is not None:
                 if (kind := (key, output.device, output.dtype)) not in self._deltas:
                     self._deltas[kind] = update.delta(layer, output)
-                result = torch.addcmul(result, self._deltas[kind](args[0], output), mask)
+                result = torch.addcmul(result, delta := self._deltas[kind](args[0], output), mask)
+                if self._last is not None:
+                    self._last[key] = delta
         return result
 
 
@@ -88,12 +92,17 @@ def adding(
     model: nn.Module,
     updates: Mapping[str, Mapping[str, Update]],
     mask: Callable[[str, str, Tensor], Tensor | None],
+    deltas: Mapping[str, dict[str, Tensor]] | None = None,
 ) -> Iterator[None]:
-    """`updates` are by object and layer; `mask` takes a layer's name, the object and the output."""
+    """`updates` are by object and layer; `mask` takes a layer's name, the object and the output.
+
+    The layers that `deltas` names leave each object's whole, unmasked change there.
+    """
     layers: dict[str, _Layer] = {}
     for key, own in updates.items():
         for name, update in own.items():
-            layers.setdefault(name, _Layer(partial(mask, name))).updates[key] = update
+            layer = _Layer(partial(mask, name), (deltas or {}).get(name))
+            layers.setdefault(name, layer).updates[key] = update
     modules = named_layers(model) if layers else {}
     with ExitStack() as stack:
         for name, layer in layers.items():

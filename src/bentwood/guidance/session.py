@@ -51,22 +51,29 @@ class Session:
         self._rows: Sequence[slice] = ()
         self._bent: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
         self._adapted: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
-        self.regions: dict[int, Regions] = {}  # by image; a new dictionary whenever they change
+        self._given: dict[int, Regions] = {}  # by image, as are those that were last found
+        self._found, self._begun = self._given, False
 
     def begin_pass(self, step: Step, rows: Sequence[slice]) -> None:
         """`rows` are the runs of batch rows that carry the prompts; a negative's pass has none."""
         self._rows = rows if self._finder.plans else ()
         if self._rows:
             if self._step is None:
-                self._use(self._finder.placed(step))
-            self._step = step
+                self._given = self._finder.placed(step)
+                self._use(self._given)
+            self._step, self._begun = step, has_begun(step, self._settings)
             s, ended = involvement_at(step, self._settings), step.noise < self._settings.end
             self._corrector.begin_pass(s, ended)
             self._finder.begin_pass(step, self._length)
 
     def _use(self, regions: dict[int, Regions]) -> None:
-        self.regions = regions
+        self._found = regions
         self._corrector.use(regions)
+
+    @property
+    def regions(self) -> dict[int, Regions]:
+        """By image, anew at each change. Until the correction begins, only the user's are sure."""
+        return self._found if self._begun else self._given
 
     def wants(self, name: str) -> bool:
         """If not, a host may skip `attend` for this layer in this pass."""
@@ -86,8 +93,7 @@ class Session:
 
     def last_detection(self, image: int) -> DetectionStep | None:
         """None before the correction begins: until then, regions are too vague to bend."""
-        begun = self._step and has_begun(self._step, self._settings)
-        return next(reversed(self._finder.history.get(image, [])), None) if begun else None
+        return next(reversed(self._finder.history.get(image, [])), None) if self._begun else None
 
     def mark_bent(self, image: int, index: int, mask: NDArray[np.float32]) -> None:
         self._bent[image][index] = mask

@@ -20,7 +20,7 @@ NO_TEXT = "A LoRA's part for the text encoder is left out, since prompt_embeds w
 
 class Adapters:
     def __init__(self, family: Family, loras: Loras, references: References) -> None:
-        self._family, self.has_references = family, bool(references)
+        self._family, self._has_references = family, bool(references)
         self._loras = ObjectLoras(family, loras)
         self._references = ObjectReferences(family, references)
         self._masks: ObjectMasks | None = None
@@ -60,9 +60,14 @@ class Adapters:
                     self._text[1][run] = self._words
             given[self._family.text] = self._text[1]
 
+    def wants(self, name: str) -> bool:
+        return self._has_references or self._loras.has_read(name)
+
     def attend(self, session: Session, name: str, attention: Attention) -> Tensor:
         assert self._masks
-        return self._references.add(name, attention, session.attend(name, attention), self._masks)
+        output = session.attend(name, attention)
+        self._loras.reread(name, attention, output, self._masks)
+        return self._references.add(name, attention, output, self._masks)
 
     @contextmanager
     def attach(self, passing: Callable[[], bool]) -> Iterator[None]:

@@ -160,7 +160,7 @@ class Guidance:
         if not (self._session and self._is_passing()):
             return None
         self._unheard.discard(name)
-        if self._adapters and self._adapters.has_references:
+        if self._adapters and self._adapters.wants(name):
             return partial(self._adapters.attend, self._session, name)
         return partial(self._session.attend, name) if self._session.wants(name) else None
 

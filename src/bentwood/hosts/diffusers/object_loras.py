@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import shadowed
+from bentwood.detection.attention import Attention
 from bentwood.guidance.lora_updates import adding
 from bentwood.guidance.object_masks import ObjectMasks, Stream
 from bentwood.hosts.diffusers.families.base import Family
@@ -35,6 +36,11 @@ class ObjectLoras:
         self._family = family
         self._loras = {key: _checked(key, lora) for key, lora in loras.items()}
         self._updates = {key: self._read(*lora) for key, lora in self._loras.items()}
+        # Each object's last change to the text's keys and values, by layer and projection.
+        names = () if family.joint else family.modules
+        self._deltas: dict[str, dict[str, Tensor]] = {
+            f"{n}.to_{p}": {} for n in names for p in "kv"
+        }
 
     def _is_loaded(self, source: Source) -> bool:
         parts = self._family.pipe.components.values()
@@ -101,5 +107,18 @@ class ObjectLoras:
                     self._switch_off(str(source), stack)
             updates = {key: parts.get(family.part, {}) for key, parts in self._updates.items()}
             streams |= {name: family.stream(name) for own in updates.values() for name in own}
-            stack.enter_context(adding(family.denoiser, updates, mask))
+            stack.enter_context(adding(family.denoiser, updates, mask, self._deltas))
             yield
+
+    def has_read(self, name: str) -> bool:
+        """Whether a LoRA changes the text's keys or values in this cross-attention."""
+        parts = (own.get(self._family.part, ()) for own in self._updates.values())
+        layers = f"{name}.to_k", f"{name}.to_v"
+        return layers[0] in self._deltas and any(n in part for part in parts for n in layers)
+
+    def reread(self, name: str, attention: Attention, output: Tensor, masks: ObjectMasks) -> None:
+        keys, values = (self._deltas.get(f"{name}.to_{p}", {}) for p in "kv")
+        normed = getattr(self._family.modules[name], "norm_k", None) is not None  # no longer a sum
+        for key in keys | values:
+            deltas = keys.pop(key, None), values.pop(key, None)
+            masks.reread(key, attention, output, (None, deltas[1]) if normed else deltas)

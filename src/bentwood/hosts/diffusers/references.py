@@ -74,12 +74,14 @@ class ObjectReferences:
 
     def add(self, name: str, attention: Attention, output: Tensor, masks: ObjectMasks) -> Tensor:
         """One layer's output, with each reference's attention in its object's region."""
+        if not self._tokens:
+            return output
         processor = self._family.modules[name].processor
         if isinstance(scale := processor.scale[0], list):
             (scale,) = scale
         for key, tokens in self._tokens.items() if scale else ():
-            mask = masks.of(key, "image", output[:, 0])
-            assert mask is not None
+            if (mask := masks.of(key, "image", output[:, 0], negative=True)) is None:
+                continue
             projections = processor.to_k_ip[0], processor.to_v_ip[0]
             keys, values = (
                 attention.split(to(tokens[self._prompted])).to(output) for to in projections

@@ -211,3 +211,15 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(2**30)
     with pytest.raises(BentwoodError, match="over 64 MB"):
         read_prompts(tmp_path / "p.txt")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["кот и пёс\nёж", "一只猫和一只狗\r\n一棵树\r\n"])
+def test_utf16_in_other_scripts(tmp_path, text, encoding):
+    assert read(tmp_path, "p.txt", text.encode(encoding)) == list(map(Entry, text.splitlines()))
+
+
+@pytest.mark.parametrize("content", [b"a cat\0", b"a cat\n" * 20 + b"\0" * 100])
+def test_stray_zero_bytes_do_not_make_utf16(tmp_path, content):
+    with pytest.raises(BentwoodError, match="not plain text"):
+        read(tmp_path, "p.txt", content)

@@ -1,7 +1,9 @@
 """A training run, as a sequence of states. Any of them can be saved and resumed."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,7 +18,7 @@ from bentwood.bending.layers import Layer
 from bentwood.bending.modules import check_sortable
 from bentwood.bending.stage import Stage
 from bentwood.core.devices import seeded
-from bentwood.core.errors import BentwoodError, InputError
+from bentwood.core.errors import BentwoodError, InputError, UnsupportedError
 from bentwood.core.files import under
 from bentwood.models.critics import Critic
 from bentwood.models.image_model import ImageModel, check_seed
@@ -59,6 +61,20 @@ def _check_size(layer: Layer, recipe: Recipe) -> None:
         )
 
 
+@contextmanager
+def _missing_kernel_errors() -> Iterator[None]:
+    """MPS lacks some operators, such as `grid_sample`'s gradient before torch 2.13."""
+    try:
+        yield
+    except NotImplementedError as error:
+        if not (found := re.search(r"'aten::(\S+)' is not currently .* MPS", str(error))):
+            raise
+        raise UnsupportedError(
+            f"torch {torch.__version__} cannot run {found[1]} on MPS; "
+            "install torch 2.13 or later, or use --device cpu."
+        ) from error
+
+
 class Training:
     """`progress` is always the last good state, whatever stops `run`."""
 
@@ -96,6 +112,7 @@ class Training:
         stage, objective = Stage(self.layer, module), Objective(self.targets, critic)
         return Step(self.model, stage, objective, critic, self.recipe, recent)
 
+    @_missing_kernel_errors()
     def _take(self, step: Step, done: int) -> float:
         seed = self._seed(done + 1)
         with self.model.frozen(), torch.enable_grad(), seeded(seed, self.model.device):
@@ -120,7 +137,8 @@ class Training:
         """Go on from a file that the same training wrote."""
         origin, stages, state = read_bend(path)
         bend, stage = Bend(origin, stages), stages[0]
-        changed = [name for name, value in self.record.items() if stage.recipe.get(name) != value]
+        record = {"adapters": None} | self.record
+        changed = [name for name, value in record.items() if stage.recipe.get(name) != value]
         changed += ["layer"] * (stage.layer != self.layer)
         changed += ["generator"] * (not self.origin.fits(bend.origin))
         if not changed and (signature := stage.recipe.get("signature")):

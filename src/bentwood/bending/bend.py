@@ -15,7 +15,7 @@ from typing import Any
 
 from bentwood.bending.files import bend_checksum, read_bend, write_bend
 from bentwood.bending.hosts import host_of
-from bentwood.bending.stage import DECODER, Handle, Stage, checked_strength, part_name
+from bentwood.bending.stage import DECODER, DENOISERS, Handle, Stage, checked_strength, part_name
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import EAGER
 from bentwood.media.masks import Mask, read_mask
@@ -47,7 +47,7 @@ class Bend:
     def __add__(self, other: "Bend") -> "Bend":
         if self.part and other.part and (self.part == DECODER) != (other.part == DECODER):
             raise InputError("A decoder's bend and a denoiser's do not chain; attach each alone.")
-        if not self.origin.fits(other.origin):
+        if not self.origin.fits(other.origin, merged=self.part in DENOISERS):
             raise InputError(
                 f"These bends were made for two generators, {self.origin.name} and "
                 f"{other.origin.name}; chain bends of the same one."
@@ -73,7 +73,8 @@ class Bend:
 
     def stages_for(self, model: Any) -> list[Stage]:
         """Frozen copies of the stages, if this is the model that they were made for."""
-        if not self.origin.fits(host_of(model).part(self.stages[0].layer.name)):
+        part = host_of(model).part(self.stages[0].layer.name)
+        if not self.origin.fits(part, merged=self.part in DENOISERS):
             raise InputError(
                 f"This bend was made for another generator, {self.origin.name}; use that one, "
                 "or, for a fine-tune of it, bend.moved_to(generator) or --force."

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from bentwood.bending.stage import DECODER
 from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.core.files import digest
 from bentwood.core.hooks import shadowed
 from bentwood.hosts.diffusers.bends import PipelineHost
 from bentwood.hosts.diffusers.families import family_of
@@ -27,6 +28,7 @@ from bentwood.hosts.diffusers.vae import upcast
 from bentwood.media.images import to_images
 from bentwood.models import BUILTIN
 from bentwood.models.image_model import HEAVY_PIXELS, ImageModel, check_finite
+from bentwood.models.origin import adapter_parts, added_weights
 
 NOISE = (0.0, 500.0)  # by then the layout is settled
 LEAD_IN = 3  # at most, passes with no gradient before the one that trains
@@ -103,13 +105,18 @@ class PipelineDenoiser(PipelineDecoder):
         grid = height // family.patch, width // family.patch
         self.grids = family.token_grids(self.samples[0].conditions, grid)
         self._blocks = [f"{self.prefix}.{name}" for name in family.blocks]
+        self._adapters = adapter_parts(self.module)
+        if added := added_weights(family.denoiser):  # they decide its images, and not its origin
+            self.settings = {**self.settings, "adapters": digest(added)}
 
     def layer_for(self, name: str | None) -> str | None:
         """By default, one so late that nothing after it spreads a change everywhere."""
         return super().layer_for(name) or [f"{self.prefix}.conv_act", *self._blocks][-1]
 
     def offers(self, layer: str, output: Tensor) -> bool:
-        return layer in self._blocks if self._blocks else super().offers(layer, output)
+        if self._blocks:
+            return layer in self._blocks
+        return super().offers(layer, output) and not layer.startswith(self._adapters)
 
     def _latent(self, sample: Sample) -> Tensor:
         """A bend acts on many steps in a row, so it must also see latents that it has bent."""

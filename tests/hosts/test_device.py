@@ -1,0 +1,177 @@
+"""The contract again, on a pretend device that rejects mixed devices and counts transfers."""
+
+from collections import defaultdict
+from inspect import signature
+from itertools import pairwise
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from bentwood import Bend, Settings, hand_bend, load_bend, train_bend
+from bentwood.bending.layers import Layer
+from bentwood.bending.operations import Operation
+from bentwood.bending.stage import Stage
+from bentwood.guidance.session import Session
+from bentwood.hosts.diffusers.families import family_of
+from tests.fixtures import small
+from tests.fixtures.plain_host import PlainHost
+from tests.fixtures.pretend_device import DEVICE, DeviceError, PretendDevice
+from tests.fixtures.probes import refused
+from tests.fixtures.tiny import PROMPT
+from tests.fixtures.tiny_transformers import BOXES, run_small
+from tests.hosts import test_contract as contract
+
+SAMPLING = {"height": 16, "width": 16, "num_inference_steps": 2}
+
+
+@pytest.fixture
+def device():
+    with PretendDevice() as pretend:
+        yield pretend
+
+
+@pytest.fixture(params=contract.HOSTS)
+def stock(request):
+    return contract.HOSTS[request.param]()
+
+
+@pytest.fixture
+def pipe(stock, device):
+    return stock.to(DEVICE)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: torch.cat([x, torch.arange(3)]),
+        lambda x: torch.nn.Linear(3, 3)(x),
+        lambda x: x.view(1, 3).exp() @ torch.from_numpy(np.ones(3, np.float32)),
+        lambda x: torch.ones(3)[x > 0],
+        lambda x: x.__setitem__(torch.arange(3), torch.ones(3)),
+        lambda x: x.numpy(),
+        lambda x: np.asarray(x),
+        lambda x: x.double(),
+        lambda x: torch.from_numpy(np.ones(3)).to(x.device),
+        lambda x: torch.randn(3, device=x.device, generator=torch.Generator()),
+    ],
+)
+def test_the_device_refuses_what_a_gpu_refuses(device, fault):
+    with pytest.raises(DeviceError):
+        fault(torch.ones(3, device=DEVICE))
+
+
+@pytest.mark.parametrize(
+    ("work", "reads", "uploads"),
+    [
+        (lambda x: (x * torch.tensor(2.0) + x.new_ones(3)).to(x.device, torch.float16), 0, 0),
+        (lambda x: x.sum().item(), 1, 0),
+        (lambda x: 1 if x.any() else 0, 1, 0),
+        (lambda x: x[x > 0], 1, 0),
+        (lambda x: torch.where(x > 0), 1, 0),
+        (lambda x: x.cpu().numpy(), 1, 0),
+        (lambda x: x.to(torch.ones(3)) + torch.ones(3), 1, 0),
+        (lambda x: x + torch.ones(3).to(x), 0, 1),
+        (lambda x: x + torch.tensor([1, 2, 3], device=x.device), 0, 1),
+        (lambda x: x[torch.arange(2)], 0, 1),
+        (lambda x: torch.nn.Linear(3, 3).to(x.device)(x), 0, 2),
+    ],
+)
+def test_the_device_counts_transfers(device, work, reads, uploads):
+    work(torch.ones(3, device=DEVICE))
+    assert (len(device.reads), len(device.uploads)) == (reads, uploads)
+    assert all(line.startswith(__name__) for line in device.reads + device.uploads)
+
+
+def a_bend(pipe, part):
+    """One that is kept to a mask and to some channels, which both start on the host."""
+    if isinstance(pipe, PlainHost):
+        bend = Bend(None, (Stage(Layer("out", "", (16, 8, 12)), Operation("invert", [])),))
+    else:
+        layer = family_of(pipe).part if part == "denoiser" else None
+        options = {"steps": 1, "batch": 2, "hidden": 4, "samples": [PROMPT], "sampling": SAMPLING}
+        bend = train_bend(pipe, small.redness, layer=layer, **options)
+    return bend.adjusted(channels=[0, 1], mask=np.ones((4, 4)))
+
+
+CONTRACT = {
+    name: staticmethod(test)
+    for name, test in vars(contract).items()
+    if name.startswith("test_") and "pipe" in signature(test).parameters
+}
+
+
+@pytest.mark.slow
+class TestOnTheDevice(type("Contract", (), CONTRACT)):
+    def test_only_passes_that_detect_read_from_the_device(self, pipe, device):
+        """But for the first, which sets the run up."""
+        passes, begin = [], Session.begin_pass
+
+        def begin_pass(session, step, *args):
+            passes.append((step.noise, len(device.reads)))
+            return begin(session, step, *args)
+
+        options = {"preset": Settings(reuse=1000), "bends": {"dog": a_bend(pipe, "denoiser")}}
+        with (
+            mock.patch.object(Session, "begin_pass", begin_pass),
+            mock.patch("bentwood.guidance.object_bends.shows", return_value=True),
+            contract.guide(pipe, **options) as guidance,
+        ):
+            run_small(pipe, num_inference_steps=8)
+        (report,) = guidance.reports
+        assert report.guided
+        assert report.bent
+        detecting = {seen.noise for seen in report.history}
+        reads = defaultdict(list)
+        for (noise, start), (_, end) in pairwise([*passes, (0, None)]):
+            reads[noise] += [line for line in device.reads[start:end] if "bentwood" in line]
+        assert all(reads[noise] for noise in detecting)
+        others = [reads[noise] for noise in list(reads)[1:] if noise not in detecting]
+        assert len(others) >= 3
+        assert not any(others), others
+
+    @pytest.mark.parametrize("part", ["decoder", "denoiser"])
+    def test_a_bend_from_the_device_acts_as_on_the_cpu(self, stock, part, tmp_path):
+        if isinstance(stock, PlainHost):
+            pytest.skip("it has no parts to train in")
+
+        def images():
+            bend, options = load_bend(file), {"num_inference_steps": 2, "output_type": "pt"}
+            with bend.attach(stock), contract.guide(stock, boxes=BOXES, bends={"dog": bend}):
+                return run_small(stock, **options).cpu()
+
+        file = tmp_path / "bend.safetensors"
+        with mock.patch("bentwood.guidance.object_bends.shows", return_value=True):
+            with PretendDevice():
+                a_bend(stock.to(DEVICE), part).save(file)
+                there = images()
+                stock.to("cpu")
+            torch.testing.assert_close(there, images(), atol=1e-3, rtol=0)
+
+
+def test_a_generator_trains_on_the_device_with_a_critic(generator, clip, device):
+    generator.module.to(DEVICE)
+    bend = train_bend(generator, "a red cat", critic=clip, steps=2, batch=2, hidden=4)
+    chain = bend + hand_bend(generator, "rotate", 30)
+    with chain.attach(generator):
+        bent = generator.pictures([0])
+    assert bent.device == DEVICE
+    assert not torch.equal(bent, generator.pictures([0]))
+
+
+def test_a_fault_in_guidance_shows(device, monkeypatch):
+    host = PlainHost().to(DEVICE)
+    with host.guide(boxes=BOXES):
+        run_small(host)
+        monkeypatch.setattr(Session, "attend", lambda _, __, a: a.output() * torch.ones(1))
+        with pytest.raises(DeviceError, match="two devices"):
+            run_small(host)
+
+
+def test_a_gradient_that_a_mac_lacks_is_named(generator, monkeypatch):
+    words = "The operator 'aten::grid_sampler_2d_backward' is not currently implemented for the MPS"
+    monkeypatch.setattr("torch.autograd.grad", mock.Mock(side_effect=NotImplementedError(words)))
+    with refused("cannot run grid_sampler_2d_backward.*torch 2.13"):
+        train_bend(generator, small.redness, steps=1, hidden=4)

@@ -22,6 +22,7 @@ def progress_bar() -> "Progress":
     from rich.progress import Progress
 
     console = Console(stderr=True)
+    console.quiet = not console.is_terminal  # rich 13 ends even a disabled bar with an empty line
     return Progress(
         console=console,
         transient=True,

@@ -18,9 +18,10 @@ SKIPPED = 3  # the most layers that "clip skip" is expected to leave out
 @torch.no_grad()
 def _layers(encoder: Any, clip: bool, ids: Tensor) -> Tensor:
     """The outputs that are in use: the last layer's, and CLIP's earlier ones, normalised or not."""
-    from diffusers.utils.torch_utils import get_module_execution_device
+    from diffusers.models.modeling_utils import get_parameter_device
 
-    output = encoder(ids.to(get_module_execution_device(encoder)), output_hidden_states=clip)
+    device = get_parameter_device(encoder)  # under accelerate's offload, a hook moves the ids
+    output = encoder(ids if device.type == "meta" else ids.to(device), output_hidden_states=clip)
     layers = [output.last_hidden_state]
     if clip:
         norm = next(m for name, m in encoder.named_modules() if name.endswith("final_layer_norm"))

@@ -15,6 +15,7 @@ from bentwood.bending.operations import Operation
 from bentwood.bending.stage import Stage
 from bentwood.hosts.diffusers.families import family_of
 from tests.fixtures.plain_host import PlainHost
+from tests.fixtures.pretend_device import DEVICE, PretendDevice
 from tests.fixtures.probes import count_transfers
 from tests.fixtures.tiny import PROMPT
 from tests.fixtures.tiny_transformers import BOXES, FAMILIES, marked, run_small, small_options
@@ -29,6 +30,16 @@ def pipe(request):
 
 def denoiser(pipe):
     return pipe if isinstance(pipe, PlainHost) else family_of(pipe).denoiser
+
+
+@pytest.fixture(autouse=True, params=["cpu", pytest.param("pretend", marks=pytest.mark.slow)])
+def device(request):
+    """Each test runs again on a device that rejects mixed devices."""
+    pipes = [request.getfixturevalue("pipe")] if "pipe" in request.fixturenames else []
+    with PretendDevice() if request.param == "pretend" else nullcontext() as pretend:
+        for pipe in pipes if pretend else ():
+            pipe.to(DEVICE)
+        yield
 
 
 def guide(pipe, **options):

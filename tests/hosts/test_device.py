@@ -1,7 +1,7 @@
-"""The contract again, on a pretend device that rejects mixed devices and counts transfers."""
+"""The pretend device, and what guidance and bends transfer. The contract runs on it too."""
 
 from collections import defaultdict
-from inspect import signature
+from functools import partial
 from itertools import pairwise
 from unittest import mock
 
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from bentwood import Bend, Settings, hand_bend, load_bend, train_bend
+from bentwood import Bend, Settings, guide, hand_bend, load_bend, train_bend
 from bentwood.bending.layers import Layer
 from bentwood.bending.operations import Operation
 from bentwood.bending.stage import Stage
@@ -20,9 +20,9 @@ from tests.fixtures.plain_host import PlainHost
 from tests.fixtures.pretend_device import DEVICE, DeviceError, PretendDevice
 from tests.fixtures.probes import refused
 from tests.fixtures.tiny import PROMPT
-from tests.fixtures.tiny_transformers import BOXES, run_small
-from tests.hosts import test_contract as contract
+from tests.fixtures.tiny_transformers import BOXES, FAMILIES, run_small
 
+HOSTS = FAMILIES | {"plain-torch": PlainHost}
 SAMPLING = {"height": 16, "width": 16, "num_inference_steps": 2}
 
 
@@ -32,9 +32,9 @@ def device():
         yield pretend
 
 
-@pytest.fixture(params=contract.HOSTS)
+@pytest.fixture(params=HOSTS)
 def stock(request):
-    return contract.HOSTS[request.param]()
+    return HOSTS[request.param]()
 
 
 @pytest.fixture
@@ -96,59 +96,55 @@ def a_bend(pipe, part):
     return bend.adjusted(channels=[0, 1], mask=np.ones((4, 4)))
 
 
-CONTRACT = {
-    name: staticmethod(test)
-    for name, test in vars(contract).items()
-    if name.startswith("test_") and "pipe" in signature(test).parameters
-}
+def guided(pipe, **options):
+    return getattr(pipe, "guide", partial(guide, pipe))(**options)
 
 
 @pytest.mark.slow
-class TestOnTheDevice(type("Contract", (), CONTRACT)):
-    def test_only_passes_that_detect_read_from_the_device(self, pipe, device):
-        """But for the first, which sets the run up."""
-        passes, begin = [], Session.begin_pass
+def test_only_passes_that_detect_read_from_the_device(pipe, device):
+    """But for the first, which sets the run up."""
+    passes, begin = [], Session.begin_pass
 
-        def begin_pass(session, step, *args):
-            passes.append((step.noise, len(device.reads)))
-            return begin(session, step, *args)
+    def begin_pass(session, step, *args):
+        passes.append((step.noise, len(device.reads)))
+        return begin(session, step, *args)
 
-        options = {"preset": Settings(reuse=1000), "bends": {"dog": a_bend(pipe, "denoiser")}}
-        with (
-            mock.patch.object(Session, "begin_pass", begin_pass),
-            mock.patch("bentwood.guidance.object_bends.shows", return_value=True),
-            contract.guide(pipe, **options) as guidance,
-        ):
-            run_small(pipe, num_inference_steps=8)
-        (report,) = guidance.reports
-        assert report.guided
-        assert report.bent
-        detecting = {seen.noise for seen in report.history}
-        reads = defaultdict(list)
-        for (noise, start), (_, end) in pairwise([*passes, (0, None)]):
-            reads[noise] += [line for line in device.reads[start:end] if "bentwood" in line]
-        assert all(reads[noise] for noise in detecting)
-        others = [reads[noise] for noise in list(reads)[1:] if noise not in detecting]
-        assert len(others) >= 3
-        assert not any(others), others
+    options = {"preset": Settings(reuse=1000), "bends": {"dog": a_bend(pipe, "denoiser")}}
+    with (
+        mock.patch.object(Session, "begin_pass", begin_pass),
+        mock.patch("bentwood.guidance.object_bends.shows", return_value=True),
+        guided(pipe, **options) as guidance,
+    ):
+        run_small(pipe, num_inference_steps=8)
+    (report,) = guidance.reports
+    assert report.guided
+    assert report.bent
+    detecting = {seen.noise for seen in report.history}
+    reads = defaultdict(list)
+    for (noise, start), (_, end) in pairwise([*passes, (0, None)]):
+        reads[noise] += [line for line in device.reads[start:end] if "bentwood" in line]
+    assert all(reads[noise] for noise in detecting)
+    others = [reads[noise] for noise in list(reads)[1:] if noise not in detecting]
+    assert len(others) >= 3
+    assert not any(others), others
 
-    @pytest.mark.parametrize("part", ["decoder", "denoiser"])
-    def test_a_bend_from_the_device_acts_as_on_the_cpu(self, stock, part, tmp_path):
-        if isinstance(stock, PlainHost):
-            pytest.skip("it has no parts to train in")
 
-        def images():
-            bend, options = load_bend(file), {"num_inference_steps": 2, "output_type": "pt"}
-            with bend.attach(stock), contract.guide(stock, boxes=BOXES, bends={"dog": bend}):
-                return run_small(stock, **options).cpu()
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["decoder", "denoiser"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_bend_from_the_device_acts_as_on_the_cpu(family, part, tmp_path):
+    def images():
+        bend, options = load_bend(file), {"num_inference_steps": 2, "output_type": "pt"}
+        with bend.attach(stock), guided(stock, boxes=BOXES, bends={"dog": bend}):
+            return run_small(stock, **options).cpu()
 
-        file = tmp_path / "bend.safetensors"
-        with mock.patch("bentwood.guidance.object_bends.shows", return_value=True):
-            with PretendDevice():
-                a_bend(stock.to(DEVICE), part).save(file)
-                there = images()
-                stock.to("cpu")
-            torch.testing.assert_close(there, images(), atol=1e-3, rtol=0)
+    stock, file = FAMILIES[family](), tmp_path / "bend.safetensors"
+    with mock.patch("bentwood.guidance.object_bends.shows", return_value=True):
+        with PretendDevice():
+            a_bend(stock.to(DEVICE), part).save(file)
+            there = images()
+            stock.to("cpu")
+        torch.testing.assert_close(there, images(), atol=1e-3, rtol=0)
 
 
 def test_a_generator_trains_on_the_device_with_a_critic(generator, clip, device):

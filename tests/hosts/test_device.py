@@ -91,8 +91,12 @@ def a_bend(pipe, part):
         bend = Bend(None, (Stage(Layer("out", "", (16, 8, 12)), Operation("invert", [])),))
     else:
         layer = family_of(pipe).part if part == "denoiser" else None
-        options = {"steps": 1, "batch": 2, "hidden": 4, "samples": [PROMPT], "sampling": SAMPLING}
-        bend = train_bend(pipe, small.redness, layer=layer, **options)
+        options = {"steps": 1, "batch": 1, "hidden": 4, "samples": [PROMPT], "sampling": SAMPLING}
+        with (  # both take long, and are the same for every family
+            mock.patch("bentwood.hosts.diffusers.sampling.MOST_IMAGES", 1),
+            mock.patch("bentwood.bending.canvas.CanvasModule.calibrate"),
+        ):
+            bend = train_bend(pipe, small.redness, layer=layer, structure=0, variety=0, **options)
     return bend.adjusted(channels=[0, 1], mask=np.ones((4, 4)))
 
 

@@ -96,7 +96,7 @@ CACHES = {
 @pytest.mark.parametrize("cache", CACHES)
 def test_a_detection_that_falls_on_a_cached_step_is_made_up_for(cache):
     pipe, computed = flux(), []
-    _, due = guided(pipe, num_inference_steps=20)
+    _, due = guided(flux(), num_inference_steps=20)  # diffusers 0.39 takes no cache after a call
     pipe.transformer.enable_cache(CACHES[cache](pipe))
     family = family_of(pipe)
     projection = family.modules[family.layers.read[-1]].to_q

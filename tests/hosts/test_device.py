@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from unittest import mock
 
 import numpy as np
@@ -113,16 +113,17 @@ def test_only_passes_that_detect_read_from_the_device(pipe, device):
         passes.append((step.noise, len(device.reads)))
         return begin(session, step, *args)
 
-    options = {"preset": Settings(reuse=1000), "bends": {"dog": a_bend(pipe, "denoiser")}}
+    sprint = "Sprint" in type(pipe).__name__  # it takes no denoiser's bend
+    bends = {} if sprint else {"dog": a_bend(pipe, "denoiser")}
     with (
         mock.patch.object(Session, "begin_pass", begin_pass),
         mock.patch("bentwood.guidance.object_bends.shows", return_value=True),
-        guided(pipe, **options) as guidance,
+        guided(pipe, preset=Settings(reuse=1000), bends=bends) as guidance,
     ):
         run_small(pipe, num_inference_steps=8)
     (report,) = guidance.reports
     assert report.guided
-    assert report.bent
+    assert len(report.bent) == len(bends)
     detecting = {seen.noise for seen in report.history}
     reads = defaultdict(list)
     for (noise, start), (_, end) in pairwise([*passes, (0, None)]):
@@ -134,8 +135,10 @@ def test_only_passes_that_detect_read_from_the_device(pipe, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", ["decoder", "denoiser"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "part"),
+    [p for p in product(FAMILIES, ["decoder", "denoiser"]) if p != ("sana-sprint", "denoiser")],
+)
 def test_a_bend_from_the_device_acts_as_on_the_cpu(family, part, tmp_path):
     def images():
         bend, options = load_bend(file), {"num_inference_steps": 2, "output_type": "pt"}

@@ -70,7 +70,7 @@ def test_soft_masks_stay_soft():
     ],
 )
 def test_an_unclear_mask_is_refused(image):
-    with refused("unclear where"):
+    with refused("unclear what"):
         read_mask(image)
 
 

@@ -36,11 +36,11 @@ def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Pa
     """Show guidance and bending on the built-in models, offline."""
     # As torch is imported, it makes a folder for compiled code, unless it is given one that exists.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
-    from bentwood.workflows.demo import bending_demo, guidance_demo, object_demo
+    from bentwood.workflows.demo import bending_demo, guidance_demo, lora_demo, object_demo
 
     with progress_bar() as progress:
         file = guidance_demo(out, lambda jobs: progress.track(jobs, description="Generating"))
-    print(file, bending_demo(out), object_demo(out), sep="\n")
+    print(file, bending_demo(out), object_demo(out), lora_demo(out), sep="\n")
 
 
 @app.command()

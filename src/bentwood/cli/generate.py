@@ -1,5 +1,6 @@
 """`bentwood generate`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from bentwood.cli import options
 from bentwood.core.errors import InputError
 from bentwood.core.messages import progress_bar, say
 from bentwood.prompts.files import Entry, read_prompts
+from bentwood.workflows.lora_tags import LoraFolder
 from bentwood.workflows.settings import DENOISE, HIRES_DENOISE, row_problem, settings_for_each
 
 
@@ -22,11 +24,17 @@ def _box(text: str) -> tuple[str, tuple[float, float, float, float]]:
     return name, (x0, y0, x1, y1)
 
 
-def _bends(texts: list[str]) -> tuple[dict[str, str], tuple[str, ...]]:
-    whole = tuple(text for text in texts if "=" not in text or Path(text).is_file())
+def _by_object(texts: Sequence[str], twice: str) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Those written OBJECT=FILE, and the others. A file's own name may hold an equals sign."""
+    files = [
+        text
+        for text in texts
+        if Path(text).exists() or Path(text.rpartition(":")[0] or text).is_file()
+    ]
+    whole = tuple(text for text in texts if "=" not in text or text in files)
     pairs = [text.partition("=")[::2] for text in texts if text not in whole]
     if len(dict(pairs)) < len(pairs):
-        raise InputError("An object has two bends; chain them with `bend render --save`.")
+        raise InputError(f"An object has two {twice}.")
     return dict(pairs), whole
 
 
@@ -54,6 +62,9 @@ def generate(
         list[str] | None,
         Option(help="FILE bends the image, and OBJECT=FILE one object; may be repeated."),
     ] = None,
+    lora_folder: Annotated[
+        Path | None, Option(help="Where the LoRAs of the prompts' <lora:NAME:WEIGHT> tags are.")
+    ] = None,
     clip_skip: Annotated[
         int | None, Option(help="As in AUTOMATIC1111: 2, or ComfyUI's -2, skips CLIP's last layer.")
     ] = None,
@@ -80,13 +91,17 @@ def generate(
         raise InputError("Say what to generate: give either a PROMPT or --prompts FILE.")
     entries = read_prompts(prompts) if prompts else [Entry(prompt or "")]
     boxes = dict(map(_box, box or ()))
-    bends, whole_bends = _bends(bend or [])
+    bends, whole_bends = _by_object(bend or [], "bends; chain them with `bend render --save`")
+    object_loras, loras = _by_object(model.settings.loras, "LoRAs; give it one")
     base = replace(model.settings, seed=seed, negative=negative, strength=strength, preset=preset)
     base = replace(base, objects=tuple(objects) if objects else None, detector=detector)
     base = replace(base, boxes=boxes, bends=bends, whole_bends=whole_bends)
     base = replace(base, image=image, denoise=denoise, hires=hires, hires_denoise=hires_denoise)
     base = replace(base, clip_skip=clip_skip and abs(clip_skip))
+    base = replace(base, loras=loras, object_loras=object_loras or None)
     jobs = settings_for_each(base, entries, count)
+    if lora_folder:
+        jobs = list(map(LoraFolder(lora_folder).applied, jobs))
     from bentwood.workflows.generate import Generation
 
     run = Generation(jobs, out, compare, explain, model.device, model.offload)
@@ -100,7 +115,7 @@ def generate(
             try:
                 result = next(results)
             except InputError:
-                if not (problem := row_problem(base, rows[job.prompt])):
+                if not (problem := row_problem(base, rows.get(job.prompt, Entry(job.prompt)))):
                     raise
                 say(f"Skipped an image. {problem}")
                 refused += 1

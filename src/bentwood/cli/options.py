@@ -83,7 +83,10 @@ def model_options(
     ] = None,
     vae: Annotated[str | None, Option(help="Another VAE: a file, folder or hub name.")] = None,
     scheduler: Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")] = None,
-    lora: Annotated[list[str] | None, Option(help="FILE or FILE:WEIGHT; may be repeated.")] = None,
+    lora: Annotated[
+        list[str] | None,
+        Option(help="FILE[:WEIGHT], or in generate OBJECT=FILE[:WEIGHT]; may be repeated."),
+    ] = None,
     dtype: Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on GPUs.")] = None,
     device: Device = None,
     offload: Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")] = False,

@@ -33,8 +33,8 @@ def core(mask: Mask, saliency: Map, occluders: Mask) -> tuple[Map, Map]:
     radius = np.sqrt(mask.sum() / np.pi)
     bulk = ndimage.gaussian_filter(saliency * mask, SMOOTHING * radius, mode="constant")
     centre = np.unravel_index(np.where(mask, bulk, -1).argmax(), mask.shape)
-    ys, xs = np.indices(mask.shape, sparse=True)
-    distance = np.hypot(ys - centre[0], xs - centre[1]) / radius
+    ys, xs = (np.arange(size) - middle for size, middle in zip(mask.shape, centre, strict=True))
+    distance = np.hypot(ys[:, None], xs) / radius
     relief = np.where(occluders, saliency.max(), saliency) + 1e-6
     tie = (_reconstruct(mask & (distance <= 0.5), relief) / relief).clip(max=1)
     return nearness(distance), ndimage.minimum_filter(np.where(occluders, 1, tie), 3) ** DIP

@@ -72,7 +72,7 @@ class Editor:
         self._maps, self._live, self._states = (
             torch.tensor(a).float() for a in (maps, live, states)
         )
-        self._placing, self._lifting, self._boxed = states.any((1, 2, 3, 4))
+        self._placing, self._lifting, self._boxed = map(np.any, states)
         self._masks: dict[tuple[Grid, float], Masks] = {}
 
     def _make(self, grid: Grid, involvement: float) -> Masks:

@@ -9,7 +9,7 @@ The negative prompt's rows get no LoRA. So classifier-free guidance leads away f
 model's subject, which makes up for the LoRA's having only a part of the image.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
@@ -31,8 +31,10 @@ ONE_FOR_ALL = (
 Stream = Literal["image", "text", "joint"]  # what a layer's sequence holds
 
 
-def _reach(regions: Regions) -> np.ndarray:
-    masks = regions.masks & ~regions.missing[:, None, None]
+def _reach(regions: Regions, boxed: Collection[int]) -> np.ndarray:
+    """An object that seems to be missing has no region, unless the user has given it one."""
+    kept = ~regions.missing | np.isin(range(len(regions.masks)), list(boxed))
+    masks = regions.masks & kept[:, None, None]
     return widen(masks, MARGIN) if masks.any() else masks
 
 
@@ -61,7 +63,8 @@ class ObjectMasks:
         """(images, 1, height, width)."""
         masks = torch.zeros(len(self._session.plans), 1, *grid)
         for image, reach in self._reach.items():
-            if (index := self._session.plans[image].adapted.get(key)) is not None:
+            index = self._session.plans[image].adapted.get(key)
+            if index is not None and reach[index].any():
                 self._session.mark_adapted(image, index, region := reach[index].astype(np.float32))
                 masks[image] = resample(torch.from_numpy(region)[None, None], grid)[0]
         return masks
@@ -106,7 +109,8 @@ class ObjectMasks:
         """
         if (regions := self._session.regions) is not self._regions:
             self._regions, self._known = regions, {}
-            self._reach = {image: _reach(found) for image, found in regions.items()}
+            plans = self._session.plans
+            self._reach = {i: _reach(found, plans[i].boxes) for i, found in regions.items()}
         shape = output.shape
         sides = shape[2:] if len(shape) == 4 else shape[1:-1]
         kind = key, stream, negative, shape[0], sides, self._starts, output.dtype

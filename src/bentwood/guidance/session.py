@@ -112,7 +112,7 @@ class Session:
         bent = {plan.objects[index].text: mask for index, mask in masks.items()}
         unbent = [plan.objects[index].text for index in plan.bent.values() if index not in masks]
         texts = {index: plan.objects[index].text for index in plan.adapted.values()}
-        adapted = {texts[i]: mask for i, mask in self._adapted[image].items() if mask.any()}
+        adapted = {texts[i]: mask for i, mask in self._adapted[image].items()}
         lost = [NOT_ADAPTED.format(text) for text in texts.values() if text not in adapted]
         notes = [*plan.notes, *map(NOT_BENT.format, unbent), *lost, *self._notes]
         report = Report(plan.prompt, plan.objects, reason, notes, history, bent, unbent, adapted)

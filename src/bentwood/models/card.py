@@ -18,6 +18,7 @@ class Card:
     scale: float
     demo: list[tuple[str, int]]  # prompts and seeds
     bend_demo: list[tuple[str, int]]
+    lora_demo: list[tuple[str, int]]
     peers: dict[str, dict[str, Any]]  # other methods' options, tuned for this model
 
     @property

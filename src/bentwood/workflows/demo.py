@@ -10,7 +10,7 @@ from PIL import Image
 from bentwood.bending.bend import load_bend
 from bentwood.media.images import is_done, save_image
 from bentwood.media.sheets import enlarged, sheet
-from bentwood.models import BUILTIN, SCENE_BENDS, SHIPPED_BENDS
+from bentwood.models import BUILTIN, SCENE_BENDS, SHIPPED_BENDS, SHIPPED_LORAS
 from bentwood.models.card import builtin_card
 from bentwood.models.generators import load_generator
 from bentwood.prompts.parser import parse
@@ -49,6 +49,23 @@ def object_demo(out: Path) -> Path:
     labels = ["unbent", f"the first in {texts[0]}", f"the second in {texts[1]}", "both"]
     page = sheet(list(zip(*columns, strict=True)), [job.prompt for job in jobs[::4]], labels)
     save_image(page, file, {"demo": [job.record for job in jobs]})
+    return file
+
+
+def lora_demo(out: Path) -> Path:
+    """The built-in model's two character LoRAs, loaded as usual and one on each object."""
+    is_done(file := out / "loras.png")
+    pipe, loras = BASE.pipeline(), [f"{BUILTIN}:{name}" for name in SHIPPED_LORAS]
+    own = dict(zip(SHIPPED_LORAS.values(), loras, strict=True))
+    ways: dict[str, dict[str, Any]] = {
+        "no LoRA": {},
+        "both as usual": {"tag_loras": tuple(loras), "strength": 0.0},
+        "one on each": {"object_loras": own},
+    }
+    jobs = [replace(BASE, prompt=prompt, seed=seed) for prompt, seed in builtin_card().lora_demo]
+    rows = [[_generated(pipe, job, **way) for job in jobs] for way in ways.values()]
+    page = sheet(rows, [job.prompt for job in jobs], list(ways))
+    save_image(page, file, {"demo": [replace(job, object_loras=own).record for job in jobs]})
     return file
 
 

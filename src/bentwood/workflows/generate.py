@@ -18,7 +18,8 @@ from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import BLOCKED
 from bentwood.hosts.diffusers.guide import guide
 from bentwood.hosts.diffusers.img2img import img2img, img2img_options, scaled_size, starting_size
-from bentwood.hosts.diffusers.loading import dtype_for
+from bentwood.hosts.diffusers.loading import dtype_for, lora_source
+from bentwood.hosts.diffusers.object_loras import whole_loras
 from bentwood.hosts.diffusers.sampling import generate, with_defaults
 from bentwood.media.images import flattened, is_done, open_image, save_image
 from bentwood.media.sheets import enlarged, sheet
@@ -55,11 +56,16 @@ def _one_pass(
     regions: list[Report] | None = None,
 ) -> tuple[Image.Image, Report]:
     names = "objects", "boxes", "strength", "preset", "detector", "bends"
-    guidance = guide(pipe, regions=regions, **{name: getattr(settings, name) for name in names})
+    given = {name: getattr(settings, name) for name in names}
+    loras = {key: lora_source(lora) for key, lora in (settings.object_loras or {}).items()}
+    guidance = guide(pipe, regions=regions, loras=loras, **given)
     options = options | {"negative_prompt": settings.negative}
     with ExitStack() as stack:
         for name in settings.whole_bends:
             stack.enter_context(load_bend(name).attach(pipe))
+        stack.enter_context(
+            whole_loras(family_of(pipe), map(lora_source, settings.tag_loras or ()))
+        )
         stack.enter_context(clip_skipped(family_of(pipe), settings.clip_skip))
         stack.enter_context(guidance)
         output = generate(pipe, [settings.prompt], [settings.seed], on_step, **options)
@@ -134,13 +140,18 @@ class Generation:
     pipe: Any = None  # the jobs' model; else it is loaded when an image is missing
 
     def __post_init__(self) -> None:
-        first = stamped(self.jobs[0])
+        first, stamps = self.jobs[0], dict[str, str | None]()
         if first.image:
             _starting_image(first.image)  # refuse it before the model loads
         dtype = dtype_for(first.model, first.dtype, choose_device(self.device), first.base)
-        self.jobs = [
-            replace(job, dtype=dtype, weights=first.weights) for job in own_share(self.jobs)
-        ]
+
+        def stamp(job: GenerationSettings) -> str | None:
+            """Only their LoRAs tell the jobs' files apart."""
+            if (loras := repr((job.object_loras, job.tag_loras))) not in stamps:
+                stamps[loras] = stamped(job).weights
+            return stamps[loras]
+
+        self.jobs = [replace(job, dtype=dtype, weights=stamp(job)) for job in own_share(self.jobs)]
 
     def __iter__(self) -> Iterator[Result]:
         return map(self._make, self.jobs)
@@ -164,7 +175,9 @@ class Generation:
         images = {"": (guided, settings)}
         if self.compare:
             stock = replace(settings, strength=0.0, detector=None, bends={}, whole_bends=())
-            changed = report.guided or report.bent or settings.whole_bends
+            usual = *(settings.tag_loras or ()), *(settings.object_loras or {}).values()
+            stock = replace(stock, object_loras=None, tag_loras=usual or None)
+            changed = report.guided or report.bent or settings.whole_bends or settings.object_loras
             plain = self._generate(stock, 1)[0] if changed else guided
             pair = sheet([[enlarged(plain), enlarged(guided)]], ["plain", "guided"])
             images |= {"-plain": (plain, stock), "-compare": (pair, settings)}
@@ -174,6 +187,6 @@ class Generation:
             image, source = images[kind]
             save_image(image, files[kind], source.record)
         notes = [*report.notes, *(_unknown_things(report) if settings.model == BUILTIN else ())]
-        if not (report.guided or settings.bends or settings.whole_bends):
+        if not (report.guided or report.adapted or settings.bends or settings.whole_bends):
             notes.append(f"Left {report.prompt!r} as it was. {report.reason}")
         return Result(list(files.values()), report, notes)

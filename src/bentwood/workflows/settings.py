@@ -24,7 +24,16 @@ LEAST_DENOISE, DENOISE, HIRES_DENOISE = 0.01, 0.75, 0.5
 MAX_IMAGES = 1_000_000
 ROWS_CHECKED_FIRST = 100  # parsing every row of a large file would take minutes
 # A record holds these only where they are set.
-_OPTIONAL = ("base", "vae", "clip_skip", "image", "denoise", "hires", "hires_denoise")
+_OPTIONAL: tuple[str, ...] = (
+    "base",
+    "vae",
+    "clip_skip",
+    "image",
+    "denoise",
+    "hires",
+    "hires_denoise",
+)
+_OPTIONAL += ("object_loras", "tag_loras")
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class GenerationSettings:
     denoise: float | None = None  # how much of it is made anew
     hires: float | None = None  # how much a second pass enlarges the image
     hires_denoise: float | None = None
+    object_loras: dict[str, str] | None = None  # by object: FILE or FILE:WEIGHT
+    tag_loras: tuple[str, ...] | None = None  # for the whole of this image alone
 
     def __post_init__(self) -> None:
         check_length(self.prompt)
@@ -89,7 +100,8 @@ class GenerationSettings:
 
     def check_objects(self) -> None:
         """Raise now what guidance would raise only once the model has loaded."""
-        request = Request(self.objects, self.boxes, strength=self.strength, bends=self.bends)
+        named: dict[str, Any] = {"bends": self.bends, "loras": self.object_loras or ()}
+        request = Request(self.objects, self.boxes, strength=self.strength, **named)
         request.check_keys({self.prompt: request.objects_of(self.prompt)})
 
     @property
@@ -133,7 +145,7 @@ def row_problem(base: GenerationSettings, entry: Entry) -> str | None:
 def _likeliest_refused(base: GenerationSettings, entries: Sequence[Entry]) -> list[Entry]:
     """The first entry and the longest ones, in order. An object takes at least a word."""
     longest = heapq.nlargest(ROWS_CHECKED_FIRST, enumerate(entries), lambda e: len(e[1].prompt))
-    named = base.boxes or base.objects or base.bends
+    named = base.boxes or base.objects or base.bends or base.object_loras
     return [entries[0]] + [
         entry
         for index, entry in sorted(longest)

@@ -38,7 +38,8 @@ def stamped(settings: GenerationSettings) -> GenerationSettings:
     if settings.weights:
         return settings
     sources = [settings.model] * (settings.model != BUILTIN)
-    sources += [lora_source(lora)[0] for lora in settings.loras]
+    loras = *settings.loras, *(settings.object_loras or {}).values(), *(settings.tag_loras or ())
+    sources += [lora_source(lora)[0] for lora in loras]
     sources += filter(None, (settings.base, settings.vae, settings.image))
     stamps = [_stamp(file) for source in sources for file in _files(source)]
     return replace(settings, weights=digest({}, " ".join(stamps))[:16] if stamps else None)

@@ -173,20 +173,7 @@ def test_textual_inversion_of_several_vectors(pipe):
 
 
 def test_ip_adapter(pipe):
-    layers = {}
-    cross = [name for name in pipe.unet.attn_processors if "attn2" in name]
-    for index, name in enumerate(cross):
-        width = pipe.unet.get_submodule(name.removesuffix(".processor")).inner_dim
-        for part in ("to_k_ip", "to_v_ip"):
-            layers[f"{2 * index + 1}.{part}.weight"] = torch.randn(width, tiny.WIDTH)
-    projection = {
-        "proj.weight": torch.randn(4 * tiny.WIDTH, 8),
-        "proj.bias": torch.zeros(4 * tiny.WIDTH),
-        "norm.weight": torch.ones(tiny.WIDTH),
-        "norm.bias": torch.zeros(tiny.WIDTH),
-    }
-    weights = {"image_proj": projection, "ip_adapter": layers}
-    pipe.load_ip_adapter(weights, subfolder="", weight_name="", image_encoder_folder=None)
+    tiny.load_ip_adapter(pipe)
     embeds = [torch.randn(2, 1, 8)]
     check(pipe, ip_adapter_image_embeds=embeds)
     with guide(pipe):

@@ -33,7 +33,7 @@ class Adapters:
         given = {name: value for name, value in call.given.items() if "embeds" not in name}
         encodings = {}
         for key in self._loras.on_text if given.get("prompt") is not None else ():
-            with self._loras.encoding(key):
+            with self._loras.everywhere(key, denoiser=False):
                 encodings[key] = self._family.pipe.encode_prompt(**given)[0]
         return encodings
 

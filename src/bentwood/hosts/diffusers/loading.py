@@ -19,7 +19,7 @@ from bentwood.hosts.diffusers.prediction import follow_marks, settle_sd2
 from bentwood.hosts.diffusers.pretrained import load_pretrained, part_classes
 from bentwood.hosts.diffusers.schedulers import SCHEDULERS, set_scheduler
 from bentwood.hosts.diffusers.single_file import load_vae, parts_in
-from bentwood.models import BUILTIN, DEFAULT_MODEL
+from bentwood.models import BUILTIN, DEFAULT_MODEL, lora_file
 from bentwood.models.card import FOLDER
 from bentwood.models.loading import loading, quiet_transformers
 
@@ -105,7 +105,11 @@ def _add_loras(pipe: Any, loras: Sequence[str]) -> None:
     names, weights = [f"lora{index}" for index in range(len(loras))], []
     for name, (source, weight) in zip(names, map(lora_source, loras), strict=True):
         weights.append(weight)
-        with loading("LoRA", source, "one that was made for this model") as found:
+        with loading(
+            "LoRA",
+            str(lora_file(source)) if source.startswith(f"{BUILTIN}:") else source,
+            "one that was made for this model",
+        ) as found:
             path = Path(found)
             where = {"weight_name": path.name} if path.is_file() else {}
             pipe.load_lora_weights(str(path.parent) if where else found, name, **where)

@@ -3,7 +3,10 @@
 diffusers knows the formats, so it loads the file into a twin of the pipeline that has no weights.
 """
 
+import logging
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +17,16 @@ import torch
 from torch import Tensor, nn
 
 from bentwood.core.errors import BentwoodError, InputError, first_line
-from bentwood.guidance.lora_updates import cannot_confine
+from bentwood.core.hooks import shadowed
+from bentwood.guidance.lora_updates import Update, cannot_confine
 from bentwood.hosts.diffusers.families.base import Family
 from bentwood.hosts.diffusers.lora_updates import Updates, updates_of
 
 REMEMBERED = 4  # files, for each model
 ADAPTER = "object"
 _OTHER_KINDS = re.compile(r"hada_|lokr_|oft_|lora_mid|\.diff(_b)?$|lora_controlnet")
+_PEFT, _DORA = "base_model.model.", ".dora_scale"
+_UP = re.compile(r"(up|_B)(\.\w+)?\.weight$")
 _TEXT = re.compile(r"lora_te|text_encoder")
 
 _read: WeakKeyDictionary[nn.Module, dict[tuple[object, ...], Updates]] = WeakKeyDictionary()
@@ -40,6 +46,8 @@ def _hollow(model: Any, dtype: torch.dtype) -> nn.Module:
         for name, weight in module.named_parameters(recurse=False):
             ones = torch.ones((), dtype=dtype).expand(weight.shape)
             setattr(module, name, nn.Parameter(ones, requires_grad=False))
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, torch.zeros((), dtype=buffer.dtype).expand(buffer.shape))
     return twin
 
 
@@ -47,29 +55,36 @@ def _twin(family: Family) -> Any:
     pipe, twin = family.pipe, copy(family.pipe)
     for name, part in pipe.components.items():
         if isinstance(part, nn.Module):
-            loadable = name in pipe._lora_loadable_modules
+            loadable = name in getattr(pipe, "_lora_loadable_modules", [family.part])
             part = getattr(part, "_orig_mod", part)
             vars(twin)[name] = _hollow(part, family.denoiser.dtype) if loadable else None
     return twin
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """diffusers would warn of each of the twin's parts that the file has no layers for."""
+    loggers = map(logging.getLogger, ("diffusers.loaders.lora_base", "diffusers.loaders.peft"))
+    with ExitStack() as stack:
+        for logger in loggers:
+            stack.enter_context(shadowed(logger, "disabled", True))
+        yield
+
+
 def _load(family: Family, file: Path, tensors: dict[str, Tensor], changed: bool) -> Updates:
+    """Unless the tensors are `changed`, diffusers reads the file, for its metadata."""
     twin, first = _twin(family), next(iter(tensors))
     denoiser = getattr(twin, family.part)
-    if (file.parent / "adapter_config.json").exists() and first.startswith("base_model."):
+    own_names = tuple(f"{name}." for name, _ in denoiser.named_children())
+    if first.startswith(_PEFT) and (file.parent / "adapter_config.json").exists():
         from peft import PeftModel
 
         PeftModel.from_pretrained(denoiser, file.parent, ADAPTER, torch_device="cpu")
-    elif (
-        first.startswith(tuple(f"{name}." for name, _ in denoiser.named_children()))
-        and "lora_A" in first
-    ):
+    elif first.startswith(own_names) and ".lora_" in first:  # from the denoiser's save_lora_adapter
         denoiser.load_lora_adapter(file.parent, None, adapter_name=ADAPTER, weight_name=file.name)
-    elif first.startswith("base_model.model."):
-        renamed = {k.replace("base_model.model", family.part, 1): v for k, v in tensors.items()}
+    elif changed or first.startswith(_PEFT):
+        renamed = {key.replace(_PEFT, f"{family.part}."): value for key, value in tensors.items()}
         twin.load_lora_weights(renamed, ADAPTER)
-    elif changed:
-        twin.load_lora_weights(dict(tensors), ADAPTER)
     else:
         twin.load_lora_weights(str(file.parent), ADAPTER, weight_name=file.name)
     return updates_of(twin, ADAPTER, file.name)
@@ -77,21 +92,22 @@ def _load(family: Family, file: Path, tensors: dict[str, Tensor], changed: bool)
 
 def _magnitudes_as_lora(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """diffusers drops Kohya's DoRA magnitudes. As a LoRA of rank 1, it finds their layers."""
-    lora = {}
-    for stem in (key.removesuffix(".dora_scale") for key in tensors if key.endswith(".dora_scale")):
-        down, up = tensors[f"{stem}.lora_down.weight"][:1], tensors[f"{stem}.lora_up.weight"][:, :1]
-        magnitudes = tensors[f"{stem}.dora_scale"].reshape(-1, *[1] * (up.ndim - 1))
-        by_output = len(tensors[f"{stem}.dora_scale"]) == len(up)
-        lora[f"{stem}.lora_up.weight"] = magnitudes if by_output else 0 * up
-        lora[f"{stem}.lora_down.weight"] = (
-            0 * down if by_output else 0 * down + magnitudes.transpose(0, 1)
-        )
+    lora: dict[str, Tensor] = {}
+    for stem in (key.removesuffix(_DORA) for key in tensors if key.endswith(_DORA)):
+        down = torch.zeros_like(tensors[f"{stem}.lora_down.weight"][:1])
+        up = torch.zeros_like(tensors[f"{stem}.lora_up.weight"][:, :1])
+        magnitudes = tensors[stem + _DORA]
+        by_output = len(magnitudes) == len(up)
+        (up if by_output else down[0]).movedim(0, -1).copy_(magnitudes.flatten())
+        lora |= {f"{stem}.lora_down.weight": down, f"{stem}.lora_up.weight": up}
         lora[f"{stem}.alpha"] = torch.tensor(1.0)
     return lora
 
 
-def _size(updates: Updates, part: str) -> int:
-    return sum(update.up.numel() for update in updates.get(part, {}).values())
+def _magnitudes(update: Update) -> Tensor:
+    """What `_magnitudes_as_lora` has put into it."""
+    by_input = update.down.reshape(1, update.down.shape[1], -1)[..., 0]
+    return update.up.flatten(1) if update.up.any() else by_input
 
 
 def _updates(family: Family, file: Path) -> Updates:
@@ -101,22 +117,14 @@ def _updates(family: Family, file: Path) -> Updates:
     if any(map(_OTHER_KINDS.search, tensors)):
         raise cannot_confine(file.name)
     dora = _magnitudes_as_lora(tensors)
-    tensors = {key: value for key, value in tensors.items() if not key.endswith(".dora_scale")}
-    updates = _load(family, file, tensors, bool(dora))
-    ups = (
-        v
-        for k, v in tensors.items()
-        if re.search(r"(up|_B)(\.\w+)?\.weight$", k) and not _TEXT.search(k)
-    )
-    if not updates or _size(updates, family.part) < sum(up.numel() for up in ups):
+    tensors = {key: value for key, value in tensors.items() if not key.endswith(_DORA)}
+    updates = _load(family, file, tensors, bool(dora)) if any(map(_UP.search, tensors)) else {}
+    wanted = sum(v.numel() for k, v in tensors.items() if _UP.search(k) and not _TEXT.search(k))
+    if not updates or sum(u.up.numel() for u in updates.get(family.part, {}).values()) < wanted:
         raise ValueError("this model lacks some or all of its layers")
     for part, layers in _load(family, file, dora, True).items() if dora else ():
-        for path, found in layers.items():
-            up, down = (
-                found.up.flatten(1),
-                found.down.flatten(2)[..., 0] if found.down.ndim == 4 else found.down,
-            )
-            updates[part][path] = replace(updates[part][path], magnitudes=up if up.any() else down)
+        for name, found in layers.items():
+            updates[part][name] = replace(updates[part][name], magnitudes=_magnitudes(found))
     return updates
 
 
@@ -129,7 +137,7 @@ def read_lora(family: Family, source: Path) -> Updates:
     stamp = file.resolve(), file.stat().st_mtime_ns, file.stat().st_size, family.denoiser.dtype
     if (updates := known.pop(stamp, None)) is None:
         try:
-            with torch.random.fork_rng([]):  # PEFT draws the weights that it then replaces
+            with _quietly(), torch.random.fork_rng([]):  # PEFT draws weights, then replaces them
                 updates = _updates(family, file)
         except BentwoodError:
             raise

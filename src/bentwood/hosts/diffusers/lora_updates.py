@@ -15,7 +15,7 @@ Updates = dict[str, dict[str, Update]]  # by the pipeline's component, and then 
 def adapted_layers(model: nn.Module, adapter: str) -> dict[str, Any]:
     """PEFT's layers that hold this adapter."""
     layers = named_layers(model).items()
-    holding = {n: m for n, m in layers if hasattr(m, "adapter_layer_names")}
+    holding: dict[str, Any] = {n: m for n, m in layers if hasattr(m, "adapter_layer_names")}
     return {n: m for n, m in holding.items() if adapter in m._all_available_adapter_names()}
 
 

@@ -1,7 +1,7 @@
 """Keep each named object's LoRA to its region and its words."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from numbers import Real
@@ -31,6 +31,10 @@ def _checked(key: str, lora: Any) -> tuple[Source, float]:
     return source, float(weight)
 
 
+def _unmasked(_: str, __: str, output: Tensor) -> Tensor:
+    return output.new_ones(())
+
+
 class ObjectLoras:
     def __init__(self, family: Family, loras: Loras) -> None:
         self._family = family
@@ -44,7 +48,7 @@ class ObjectLoras:
 
     def _is_loaded(self, source: Source) -> bool:
         parts = self._family.pipe.components.values()
-        return any(source in getattr(part, "peft_config", ()) for part in parts)
+        return any(source in getattr(part, "peft_config", {}) for part in parts)
 
     def _read(self, source: Source, weight: float) -> Updates:
         if self._is_loaded(source):
@@ -67,15 +71,13 @@ class ObjectLoras:
         return [key for key, parts in self._updates.items() if parts.keys() - {self._family.part}]
 
     @contextmanager
-    def encoding(self, key: str) -> Iterator[None]:
-        """Give the text encoders one object's LoRA, on every token."""
+    def everywhere(self, key: str, denoiser: bool) -> Iterator[None]:
+        """Give one LoRA to the text encoders, and perhaps the denoiser, with no mask."""
         with ExitStack() as stack:
             for part, layers in self._updates[key].items():
-                if part != self._family.part:
+                if denoiser or part != self._family.part:
                     model = getattr(self._family.pipe, part)
-                    stack.enter_context(
-                        adding(model, {key: layers}, lambda *call: call[-1].new_ones(()))
-                    )
+                    stack.enter_context(adding(model, {key: layers}, _unmasked))
             yield
 
     def _switch_off(self, adapter: str, stack: ExitStack) -> None:
@@ -98,7 +100,7 @@ class ObjectLoras:
             )
 
         def mask(name: str, key: str, output: Tensor) -> Tensor | None:
-            return (masks := current()) and masks.of(key, streams[name], output)
+            return masks.of(key, streams[name], output) if (masks := current()) else None
 
         with ExitStack() as stack:
             for key, (source, weight) in self._loras.items():
@@ -122,3 +124,14 @@ class ObjectLoras:
         for key in keys | values:
             deltas = keys.pop(key, None), values.pop(key, None)
             masks.reread(key, attention, output, (None, deltas[1]) if normed else deltas)
+
+
+@contextmanager
+def whole_loras(family: Family, loras: Iterable[tuple[Source, float]]) -> Iterator[None]:
+    """LoRAs for the whole image, for the length of a `with` block."""
+    named = {str(source): (source, weight) for source, weight in loras}
+    read = ObjectLoras(family, named)
+    with ExitStack() as stack:
+        for key in named:
+            stack.enter_context(read.everywhere(key, denoiser=True))
+        yield

@@ -27,7 +27,7 @@ ATTENTIONS = ("attn", "attn2", "attention")  # a block's name for the one that s
 # diffusers checkpoints a decoder by whole stages, which takes a quarter more memory, and Sana's
 # not at all.
 DECODER_BLOCKS = ("ResnetBlock2D", "ResBlock", "EfficientViTBlock")
-SINGLE_STREAM = ("single_transformer_blocks.", "layers.")
+SINGLE_STREAM = ("single_transformer_blocks.", "layers.", "all_final_layer.")
 TEXT_LAYERS = re.compile(r"add_._proj|to_add_out|context|txt_|cap_|caption_")
 
 BLOCKED = "The model's safety checker blacked an image out."

@@ -57,7 +57,7 @@ CARD = {
         ("a red cat and a blue dog", 0),
         ("a yellow dog and a green cat", 1),
         ("a white cat next to a purple dog", 2),
-        ("a green dog next to a yellow cat", 3),
+        ("a green dog next to a yellow cat", 4),
     ],
     # The best that `benchmarks.peers` found. Structured Diffusion did best as published.
     "peers": {"attend-and-excite": {"sharpness": 5, "refine": False, "phrases": True}},

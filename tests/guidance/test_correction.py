@@ -68,14 +68,14 @@ def test_far_from_the_centre_less_is_handed_over_and_copies_fade():
     P0 = torch.tensor([[0.6, 0.1, 0.3]]).expand(3, 3)
     own, rivals = torch.tensor([False, True, False]), torch.tensor([False, False, True])
     near, tied = np.array([[[1.0], [0], [0]]]), np.array([[[1.0], [1], [0]]])
-    fade = correction.fade_copies(0.1 + 0 * near, 0.3 * near, near > -1, near, tied)
+    fade = correction.fade_copies(0.1 + 0 * near, near > 0, near, tied)
     P = handed_over(P0, rivals, own, near[0].astype("f"), fade[0].astype("f"))
     torch.testing.assert_close(P, torch.tensor([[0.6, 0.4, 0], [0.6, 0.05, 0], [0.6, 0, 0]]))
 
 
 def test_what_a_copy_loses_goes_to_the_body():
     maps, ones, tied = np.array([[[0.2, 0.1]]]), np.ones((1, 1, 2)), np.array([[[1.0, 0]]])
-    fade = correction.fade_copies(maps, 0 * ones, ones > 0, ones, tied)
+    fade = correction.fade_copies(maps, ones > 0, ones, tied)
     assert (maps * fade).ravel() == pytest.approx([0.3, 0])
 
 

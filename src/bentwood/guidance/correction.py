@@ -74,14 +74,14 @@ def hand_over(P: Tensor, masks: Handover) -> Tensor:
     return torch.addcmul(masks.kept, masks.heirs, freed / held).mul_(P)
 
 
-def fade_copies(maps: Map, rivals: Map, masks: Mask, near: Map, tied: Map) -> Map:
+def fade_copies(maps: Map, masks: Mask, near: Map, tied: Map) -> Map:
     """The factor on a single object's words: half far from its centre, none where a copy forms.
 
     What that leaves them short of their stock attention in the mask goes back to the body. All are
-    (objects, height, width); `maps` is each object's attention, and `rivals` what it is handed.
+    (objects, height, width), and `maps` is each object's attention.
     """
     fade = tied * (1 + near) / 2
-    stock, left = ((m * masks).sum((1, 2), keepdims=True) for m in (maps, (maps + rivals) * fade))
+    stock, left = ((m * masks).sum((1, 2), keepdims=True) for m in (maps, maps * fade))
     return fade * (stock / left.clip(min=TINY)).clip(1, MOST_GAIN)
 
 

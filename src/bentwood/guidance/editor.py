@@ -61,11 +61,10 @@ class Editor:
         for image, found in regions.items():
             conflicts, objects = np.array(plans[image].conflicts), slice(len(found.masks))
             # An object with no region is suppressed nowhere.
-            live[image, 0, objects, objects] = rivals = conflicts & found.found & settings.eliminate
+            live[image, 0, objects, objects] = conflicts & found.found & settings.eliminate
             # One that conflicts with none keeps its region to itself, unedited.
             edited = (conflicts.any(1) | found.placed)[:, None, None]
-            handed = np.tensordot(rivals, found.maps, 1) * found.near * settings.enhance
-            fade = correction.fade_copies(found.maps, handed, found.masks, found.near, found.tied)
+            fade = correction.fade_copies(found.maps, found.masks, found.near, found.tied)
             maps[image, :, objects] = _reach(found, settings.margin) & edited, found.near, fade
             states[:2, image, 0, 0, objects] = found.placed, found.lift
             states[2, image] = bool(plans[image].boxes)

@@ -69,7 +69,7 @@ def test_parti_prompts(shared):
     assert [entry.prompt for entry in read_prompts(file)] == [" ".join(c.split()) for c in cells]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -213,10 +213,13 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         read_prompts(tmp_path / "p.txt")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("text", ["кот и пёс\nёж", "一只猫和一只狗\r\n一棵树\r\n"])
 def test_utf16_in_other_scripts(tmp_path, text, encoding):
-    assert read(tmp_path, "p.txt", text.encode(encoding)) == list(map(Entry, text.splitlines()))
+    marked = f"\ufeff{text}".encode(encoding)
+    assert read(tmp_path, "p.txt", marked) == list(map(Entry, text.splitlines()))
+    with pytest.raises(BentwoodError, match="save it as UTF-8"):
+        read(tmp_path, "p.txt", text.encode(encoding))
 
 
 @pytest.mark.parametrize("content", [b"a cat\0", b"a cat\n" * 20 + b"\0" * 100])

@@ -42,6 +42,14 @@ class Update:
     def _axis(self) -> int:
         return int(self.magnitudes is not None and len(self.magnitudes) != len(self.up))
 
+    @property
+    def is_plain(self) -> bool:
+        return self.down.ndim == 2 and self.bias is None and self.magnitudes is None
+
+    def factors(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """`down` and `up`, with every scale in `up`."""
+        return self.down.to(like), (self.up.float() * self.scale * self.weight).to(like)
+
     def delta(self, layer: Any, like: Tensor) -> Delta:
         """For this linear layer or convolution, whose outputs are `like` this."""
         base = layer.get_base_layer() if hasattr(layer, "get_base_layer") else layer
@@ -49,7 +57,7 @@ class Update:
         if self.down.ndim == 4:
             geometry = {name: getattr(base, name) for name in ("stride", "padding", "dilation")}
             first, second, channels = partial(F.conv2d, **geometry), F.conv2d, (-1, 1, 1)  # type: ignore[assignment]
-        down, up = self.down.to(like), (self.up.float() * self.scale * self.weight).to(like)
+        down, up = self.factors(like)
         bias = None if self.bias is None else (self.bias * self.scale * self.weight).to(like)
 
         def low_rank(x: Tensor, y: Tensor) -> Tensor:
@@ -74,16 +82,32 @@ class _Layer:
         self.updates: dict[str, Update] = {}  # by object
         self._mask, self._last = mask, last
         self._deltas: dict[tuple[object, ...], Delta] = {}
+        self._stacks: dict[tuple[object, ...], tuple[Tensor, Tensor, list[int]]] = {}
+
+    def _add_together(self, x: Tensor, output: Tensor, masks: dict[str, Tensor]) -> Tensor:
+        """Plain LoRAs are one of the summed rank, whose few inner channels take the masks."""
+        if (kind := (*masks, output.device, output.dtype)) not in self._stacks:
+            downs, ups = zip(*(self.updates[key].factors(output) for key in masks), strict=True)
+            self._stacks[kind] = torch.cat(downs), torch.cat(ups, 1).T, [*map(len, downs)]
+        down, up, ranks = self._stacks[kind]
+        inner = F.linear(x.to(output.dtype), down)
+        for channels, mask in zip(inner.split(ranks, -1), masks.values(), strict=True):
+            channels.mul_(mask)
+        output.view(-1, up.shape[1]).addmm_(inner.flatten(0, -2), up)
+        return output
 
     def __call__(self, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        masks = {k: mask for k in self.updates if (mask := self._mask(k, output)) is not None}
+        in_place = self._last is None and output.is_contiguous() and not torch.is_grad_enabled()
+        if masks and in_place and all(self.updates[key].is_plain for key in masks):
+            return self._add_together(args[0], output, masks)
         result = output
-        for key, update in self.updates.items():
-            if (mask := self._mask(key, output)) is not None:
-                if (kind := (key, output.device, output.dtype)) not in self._deltas:
-                    self._deltas[kind] = update.delta(layer, output)
-                result = torch.addcmul(result, delta := self._deltas[kind](args[0], output), mask)
-                if self._last is not None:
-                    self._last[key] = delta
+        for key, mask in masks.items():
+            if (kind := (key, output.device, output.dtype)) not in self._deltas:
+                self._deltas[kind] = self.updates[key].delta(layer, output)
+            result = torch.addcmul(result, delta := self._deltas[kind](args[0], output), mask)
+            if self._last is not None:
+                self._last[key] = delta
         return result
 
 

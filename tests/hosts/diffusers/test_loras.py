@@ -180,6 +180,15 @@ def test_the_text_encoders_part_reaches_its_own_tokens_only(pipe, tmp_path):
     assert any("text encoder is left out" in note for note in guidance.reports[0].notes)
 
 
+def test_two_loras_together_are_each_added_under_its_own_mask(pipe, monkeypatch):
+    for name, rank in (("ada", 2), ("bo", 3)):
+        pipe.unet.add_adapter(config(r=rank), name)
+    with guide(pipe, boxes=BOXES, loras={"cat": "ada", "dog": ("bo", 0.5)}):
+        together = run(pipe, num_inference_steps=1)
+        monkeypatch.setattr("bentwood.guidance.lora_updates.Update.is_plain", False)
+        torch.testing.assert_close(together, run(pipe, num_inference_steps=1), atol=1e-4, rtol=0)
+
+
 def test_a_mixed_batch_beside_a_style_lora(pipe):
     for name in ("style", "ada"):
         pipe.unet.add_adapter(config(), name)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
+from pillow_heif import register_heif_opener
 
 from bentwood import BentwoodError, bend_picture, load_bend
 from bentwood.media.images import image_settings, open_image
@@ -19,6 +20,7 @@ def distance(a, b):
 
 
 def turned(file, kind="JPEG"):
+    register_heif_opener()
     exif = Image.Exif()
     exif[0x0112] = 6
     options = {"exif": exif.tobytes(), "quality": 98, "subsampling": "4:4:4"}

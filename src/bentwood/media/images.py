@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps, PngImagePlugin
-from pillow_heif import register_heif_opener
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -24,8 +23,6 @@ ENDINGS = ".avif .bmp .gif .heic .heif .hif .jfif .jpeg .jpg .png .tif .tiff .we
 _UNREADABLE = OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
 
 Picture = str | Path | Image.Image
-
-register_heif_opener()
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -62,6 +59,9 @@ def open_image(
 ) -> Image.Image:
     """In RGBA, at its own size. Of the file's metadata, only an RGB colour profile stays."""
     if not isinstance(source, Image.Image):
+        from pillow_heif import register_heif_opener  # ComfyUI opens its files without it
+
+        register_heif_opener()
         try:
             with Image.open(Path(source).expanduser()) as opened:
                 return open_image(opened, upright=upright, most_pixels=most_pixels)

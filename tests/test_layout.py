@@ -6,8 +6,8 @@ from graphlib import TopologicalSorter
 from tests.fixtures.inputs import ROOT
 
 ORDER = """
-    cli studio evaluation workflows training hosts guidance bending detection prompts models media
-    core
+    cli studio nodes evaluation workflows training hosts guidance bending detection prompts models
+    media core
 """.split()
 SOURCE = ROOT / "src"
 TREES = {

@@ -55,7 +55,7 @@ def test_the_demo_runs_offline_and_writes_only_its_sheets(source, tmp_path):
     assert (site / "bentwood/studio/page.css").is_file()
     before = set(tmp_path.rglob("*"))
     sheets = call(site / "bin/bentwood", "demo", "--out", "sheets", **options).split()
-    assert len(sheets) == 3
+    assert len(sheets) == 4
     assert set(tmp_path.rglob("*")) - before == {desk / name for name in ("sheets", *sheets)}
 
 

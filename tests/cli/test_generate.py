@@ -180,13 +180,15 @@ def test_two_processes_share_the_work(batch, tmp_path):
 
 
 def test_demo(cli, tmp_path):
-    (file, bent, objects), _ = cli("demo", "--out", "shown")
+    (file, bent, objects, loras), _ = cli("demo", "--out", "shown")
     assert {path.name for path in tmp_path.rglob("*")} == {
         "shown",
         "guidance.png",
         "bending.png",
         "objects.png",
+        "loras.png",
     }
+    assert len(image_settings(loras)["demo"][0]["object_loras"]) == 2
     assert len(image_settings(objects)["demo"][3]["bends"]) == 2
     assert len(image_settings(bent)["bends"]) == 3
     assert len(image_settings(file)["demo"]) >= 4

@@ -48,6 +48,7 @@ class Session:
         self._finder = Finder(plans, layers, settings, detector)
         self._corrector = Corrector(plans, length, settings, strength, empty_keys)
         self._step: Step | None = None
+        self._end = 0.0  # a run that begins below the end has none
         self._rows: Sequence[slice] = ()
         self._bent: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
         self._adapted: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
@@ -59,10 +60,11 @@ class Session:
         self._rows = rows if self._finder.plans else ()
         if self._rows:
             if self._step is None:
+                self._end = self._settings.end * (step.noise >= self._settings.end)
                 self._given = self._finder.placed(step)
                 self._use(self._given)
             self._step, self._begun = step, has_begun(step, self._settings)
-            s, ended = involvement_at(step, self._settings), step.noise < self._settings.end
+            s, ended = involvement_at(step, self._settings), step.noise < self._end
             self._corrector.begin_pass(s, ended)
             self._finder.begin_pass(step, self._length)
 

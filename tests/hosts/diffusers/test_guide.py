@@ -169,9 +169,19 @@ def test_each_step_can_be_switched_off(pipe, switch, edit):
     assert not torch.equal(*pictures)
 
 
+def test_the_correction_stops_at_its_end(pipe):
+    counts = []
+    count = pipe.unet.register_forward_hook(lambda *_: counts.append(len(edits.changes)))
+    with guide(pipe, boxes=HALVES, preset=Settings(end=300)), watch_edits() as edits, count:
+        run(pipe, num_inference_steps=5, height=16, width=24)
+    edited = np.diff([0, *counts]) > 0
+    assert edited.tolist() == (pipe.scheduler.timesteps >= 300).tolist() != [True] * 5
+
+
 def test_steps_that_reuse_regions_read_nothing_from_the_device(pipe):
     counts = []
-    with guide(pipe) as guidance, count_transfers() as counter, watch_edits() as edits:
+    guidance = guide(pipe, preset=Settings(end=0))
+    with guidance, count_transfers() as counter, watch_edits() as edits:
         marks = []
         with (
             pipe.unet.register_forward_pre_hook(lambda *_: marks.append(counter[0]), prepend=True),

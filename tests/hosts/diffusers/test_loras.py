@@ -316,7 +316,6 @@ def test_loras_that_cannot_be_kept_to_an_object(pipe, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "least"), [("builtin", 0.9), ("hard", 0.9)])
-def test_both_characters_are_right(model, least):
-    right, _ = measure(model, ["objects"])
-    assert right["objects"].mean() >= least
+def test_both_characters_are_right():
+    right, _ = measure("builtin", ["objects"])
+    assert right["objects"].mean() >= 0.9

@@ -58,10 +58,9 @@ def test_a_cached_guide_and_a_stock_branch(server):
 def test_an_example_runs_in_the_page(server, page, clip, name):
     page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
     page.set_default_timeout(300_000)
+    server.get("/settings", {"Comfy.TutorialCompleted": True})
     page.goto(server.url)
-    page.wait_for_function(
-        "!!window.app?.graph && !!window.LiteGraph?.registered_node_types.KSampler"
-    )
+    page.wait_for_function("window.app?.graph?.nodes.length > 0")  # its own first workflow
     workflow = json.loads(WORKFLOWS[name].read_text())
     for node in workflow["nodes"]:
         if node["type"] == "BentwoodTrainBend":

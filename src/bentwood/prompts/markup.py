@@ -22,7 +22,9 @@ def unapplied(prompt: str, weighted: bool = True) -> list[str]:
     if not weighted and is_marked(prompt):
         notes.append(NOT_WEIGHTED)
     if NETWORK_TAG.search(prompt):
-        notes.append("<lora:...> tags are not applied; generate applies them with --lora-folder.")
+        notes.append(
+            "<lora:...> tags are not applied; `bentwood generate --lora-folder` applies them."
+        )
     if choice := ALTERNATIVES.search(prompt):
         notes.append(f"The model reads all the alternatives in {choice[0][:40]!r} at once.")
     return notes

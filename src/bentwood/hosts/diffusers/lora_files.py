@@ -27,6 +27,7 @@ ADAPTER = "object"
 _OTHER_KINDS = re.compile(r"hada_|lokr_|oft_|lora_mid|\.diff(_b)?$|lora_controlnet")
 _PEFT, _DORA = "base_model.model.", ".dora_scale"
 _UP = re.compile(r"(up|_B)(\.\w+)?\.weight$")
+_NESTED = re.compile(r"^(lora_te1?_)text_model_")
 _TEXT = re.compile(r"lora_te|text_encoder")
 
 _read: WeakKeyDictionary[nn.Module, dict[tuple[object, ...], Updates]] = WeakKeyDictionary()
@@ -116,9 +117,14 @@ def _updates(family: Family, file: Path) -> Updates:
     tensors = load_state_dict(str(file))
     if any(map(_OTHER_KINDS.search, tensors)):
         raise cannot_confine(file.name)
+    # transformers has flattened CLIP, and diffusers 0.39 then finds none of Kohya's names for it.
+    flat = family.part == "unet" and not hasattr(family.pipe.text_encoder, "text_model")
+    if renamed := flat and any(map(_NESTED.match, tensors)):
+        tensors = {_NESTED.sub(r"\1", key): value for key, value in tensors.items()}
     dora = _magnitudes_as_lora(tensors)
     tensors = {key: value for key, value in tensors.items() if not key.endswith(_DORA)}
-    updates = _load(family, file, tensors, bool(dora)) if any(map(_UP.search, tensors)) else {}
+    changed = renamed or bool(dora)
+    updates = _load(family, file, tensors, changed) if any(map(_UP.search, tensors)) else {}
     wanted = sum(v.numel() for k, v in tensors.items() if _UP.search(k) and not _TEXT.search(k))
     if not updates or sum(u.up.numel() for u in updates.get(family.part, {}).values()) < wanted:
         raise ValueError("this model lacks some or all of its layers")

@@ -125,6 +125,8 @@ def test_bends_are_played_chained_saved_and_loaded(page, address, remade, tmp_pa
     chain(visit, "builtin:moss")
     with visit.redrawing("sheet"):
         visit.field("bend-strength").fill("0.5")
+    # The picture that changed may have been the chain's own, if the machine is busy.
+    expect(visit.field("bend-command")).to_have_value(re.compile(r"strength[ =]0\.5"))
     assert "builtin:glass builtin:moss" in visit.text("bend-command")
     assert same(visit, "sheet", remade(visit, "bend-command"))
     played = visit.pixels("sheet")

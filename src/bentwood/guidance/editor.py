@@ -1,12 +1,11 @@
 """Apply the correction to a layer's attention, for the images that have regions."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from bentwood.detection.attention import Grid
 from bentwood.detection.maps import resample
@@ -24,6 +23,11 @@ def _reach(regions: Regions, margin: float) -> np.ndarray:
     """A found object may grow past its mask; a placed one keeps to its place."""
     closed = regions.placed[:, None, None] | regions.barred
     return np.where(closed, regions.masks, widen(regions.masks, margin))
+
+
+def _moved(tensors: Any, device: torch.device) -> Any:
+    """A named tuple of them, or None."""
+    return tensors and tensors._make(tensor.to(device) for tensor in tensors)
 
 
 class Masks(NamedTuple):
@@ -74,14 +78,14 @@ class Editor:
         self._placing, self._lifting, self._boxed = map(np.any, states)
         self._masks: dict[tuple[Grid, float], Masks] = {}
 
-    def _make(self, grid: Grid, involvement: float) -> Masks:
+    def _make(self, grid: Grid, involvement: float, device: torch.device) -> Masks:
         words, (placed, lifts, boxed) = self._words, self._states
         # The user's boxes act in full from the first step, when the layout is still open.
         s = self._strength * boxed[..., :1].clamp(min=involvement)
         maps = resample(self._maps.flatten(1, 2), grid).flatten(2).unflatten(1, (3, -1)).mT
         cover = maps[:, :1]  # (images, 1, pixels, objects)
-        most = torch.arange(cover.shape[-1]) == cover.argmax(-1, keepdim=True)
-        owner = (most & (cover.sum(-1, keepdim=True) >= MIN_COVER)).float()
+        covered = (cover.sum(-1, keepdim=True) >= MIN_COVER).float()
+        owner = torch.zeros(cover.shape).scatter_(-1, cover.argmax(-1, keepdim=True), covered)
         near, fade = (maps[:, 1:] * owner).sum(-1, keepdim=True).split(1, 1)
         own, rivals = owner @ words > 0, owner @ self._live @ words > 0
         handover = room = None
@@ -94,14 +98,13 @@ class Editor:
             pools = torch.stack([own.float(), words.amax(2, keepdim=True).expand_as(own)])
             barred = (-placed @ words * ~own).log1p().clamp(min=BARRED)
             room = correction.Room(near, pools, owner * amounts @ words, barred)
-        return Masks(rivals, s, handover, room)
+        return Masks(
+            rivals.to(device), s.to(device), _moved(handover, device), _moved(room, device)
+        )
 
     def _on(self, grid: Grid, involvement: float, like: Tensor) -> Masks:
         if (masks := self._masks.get((grid, involvement))) is None:
-            masks = tree_map_only(
-                Tensor, lambda x: x.to(like.device), self._make(grid, involvement)
-            )
-            self._masks[grid, involvement] = masks
+            masks = self._masks[grid, involvement] = self._make(grid, involvement, like.device)
         return masks
 
     def change(self, P: Tensor, grid: Grid, involvement: float) -> Change:

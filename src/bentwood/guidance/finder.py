@@ -61,7 +61,7 @@ class Finder:
             self._maps.append(self._reading.maps(words, nouns, grid))
 
     def reads(self, name: str) -> bool:
-        return any(name in maps.layers for maps in self._maps)
+        return bool(self._maps) and any(name in maps.layers for maps in self._maps)
 
     def read(self, name: str, attention: Attention, rows: slice, grid: Grid) -> bool:
         """Whether every layer has now been read."""

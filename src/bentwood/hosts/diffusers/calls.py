@@ -15,7 +15,6 @@ from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.hooks import Hook, wrapped
 from bentwood.hosts.diffusers.callers import call_variables
 from bentwood.hosts.diffusers.embeddings import aligned
-from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.prompts.tokens import Segment
 
@@ -85,9 +84,10 @@ class Call:
 
 @contextmanager
 def watch_prompts(
-    pipe: Any, on_call: Callable[[Call], None], before: Callable[[], None] = lambda: None
+    family: Family, on_call: Callable[[Call], None], before: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Report each use of `encode_prompt` on this one pipeline."""
+    pipe = family.pipe
     given: dict[str, Any] = {}  # to the last use
 
     def encode_prompt(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +117,7 @@ def watch_prompts(
         raise UnsupportedError("This pipeline is already guided; leave that `with` block first.")
     with ExitStack() as stack:
         stack.enter_context(wrapped(pipe, "encode_prompt", encode_prompt))
-        if family_of(pipe).bypasses_encode_prompt:
+        if family.bypasses_encode_prompt:
             stack.enter_context(wrapped(pipe, "prepare_latents", prepare_latents))
         yield
 

@@ -74,7 +74,7 @@ class Guidance:
         family = family_of(self._family.pipe)
         turns, denoiser = Turns(family.pipe), family.denoiser
         with ExitStack() as stack:
-            stack.enter_context(watch_prompts(family.pipe, self._on_call, turns.take))
+            stack.enter_context(watch_prompts(family, self._on_call, turns.take))
             self._family, self._turns, self._clock = family, turns, Clock(family)
             self._calls: list[Call] = []  # since the last session; FLUX encodes its negative apart
             self._rows: PromptRows | None = None

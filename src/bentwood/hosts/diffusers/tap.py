@@ -21,7 +21,6 @@ from bentwood.core.hooks import shadowed, wrapped
 from bentwood.detection.attention import Attention
 from bentwood.hosts.diffusers.plain import PlainAttention
 
-_PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
 _SPLITTING = {Tensor.view, Tensor.unflatten, Tensor.reshape}  # as into heads
 _TWINS = {
     "AttnProcessor": "AttnProcessor2_0",
@@ -48,12 +47,17 @@ def _twin(processor: Any) -> Any:
     return twin
 
 
+def _arguments(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *_: Any, **options: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, float | None]:
+    return query, key, value, attn_mask, options.get("scale")
+
+
 def _hear(listener: Listener, *args: Any, **kwargs: Any) -> Tensor:
     """Give the listener a call of `scaled_dot_product_attention` with these arguments."""
     run: Any = partial(F.scaled_dot_product_attention, *args, **kwargs)
-    given = dict(zip(_PARAMETERS, args, strict=False), **kwargs)
-    query, key, value, bias = given["query"], given["key"], given["value"], given.get("attn_mask")
-    scale, device = given.get("scale") or query.shape[-1] ** -0.5, query.device.type
+    query, key, value, bias, scale = _arguments(*args, **kwargs)
+    scale, device = scale or query.shape[-1] ** -0.5, query.device.type
     if not torch.is_autocast_enabled(device):
         return listener(Attention(query, key, value, bias, scale, run))
     dtype = torch.get_autocast_dtype(device)  # the stock call keeps it, and the listener does not

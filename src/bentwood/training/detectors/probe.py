@@ -91,7 +91,7 @@ class Probe:
         options = with_defaults(pipe, size | short)
         with (
             family.eager(),
-            watch_prompts(pipe, calls.append),
+            watch_prompts(family, calls.append),
             family.denoiser.register_forward_pre_hook(substitute, with_kwargs=True),
             tap(modules, lambda name: partial(read, name)),
             suppress(_SeenEnough),

@@ -60,6 +60,7 @@ def desk(clip, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.slow
 def test_the_python_runs(page, desk):
     names = {"load_bend": load_bend}
     with seeded(0, torch.device("cpu")):

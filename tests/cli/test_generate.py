@@ -179,6 +179,7 @@ def test_two_processes_share_the_work(batch, tmp_path):
     assert contents(tmp_path / "out") == whole
 
 
+@pytest.mark.slow
 def test_demo(cli, tmp_path):
     (file, bent, objects, loras), _ = cli("demo", "--out", "shown")
     assert {path.name for path in tmp_path.rglob("*")} == {

@@ -50,6 +50,7 @@ def test_options_and_tags_give_each_character_its_lora(cli, folder):
     assert np.array_equal(Image.open(by_tag), Image.open(by_option))
 
 
+@pytest.mark.slow
 def test_a_tag_elsewhere_is_for_the_whole_of_its_own_image(cli, folder, tmp_path):
     (tmp_path / "p.txt").write_text("a red cat, <lora:people/ada v1.2:0.8>\na red cat\n")
     quick = *GENERATE, "--steps", 3

@@ -28,6 +28,7 @@ def test_it_is_small_and_shaped_as_real_unets_are(hard):
     assert not any(width % 32 for width in hard.unet.config.block_out_channels)
 
 
+@pytest.mark.slow
 def test_the_judge_reads_drawn_scenes():
     rng = np.random.default_rng(100)
     layouts = [hard_scenes.true_scene(rng, 1 + index % 3)[0] for index in range(600)]

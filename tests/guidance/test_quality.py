@@ -25,6 +25,7 @@ def test_the_built_in_model_is_small():
     assert sum(file.stat().st_size for file in FOLDER.rglob("*")) < 12e6
 
 
+@pytest.mark.slow
 def test_the_judge_reads_drawn_scenes():
     rng = np.random.default_rng(100)
     layouts = [scenes.place(rng, scenes.random_kinds(rng, 1 + i % 3)) for i in range(900)]

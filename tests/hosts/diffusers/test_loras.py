@@ -92,6 +92,7 @@ def test_other_files_change_what_peft_would(pipe, tmp_path, form):
 
 
 @pytest.mark.parametrize("name", marked(["sdxl", "sd3", "flux", "pixart-sigma", "sana", *SLOW]))
+@pytest.mark.slow
 def test_a_file_fits_each_family(name, tmp_path):
     """PixArt's pipelines load no LoRA themselves, and its users have PEFT's folders."""
     pipe, other = FAMILIES[name](), family_of(FAMILIES[name]())

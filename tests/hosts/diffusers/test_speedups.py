@@ -37,6 +37,7 @@ def guided(pipe, **options):
     ids=["sliced", "most sliced", "legacy"],
 )
 @pytest.mark.parametrize("plain", [True, False])
+@pytest.mark.slow
 def test_slicing_gives_the_same_picture(pipe, turn_on, plain, monkeypatch):
     wanted, _ = guided(pipe)
     turn_on(pipe)
@@ -94,6 +95,7 @@ CACHES = {
 
 
 @pytest.mark.parametrize("cache", CACHES)
+@pytest.mark.slow
 def test_a_detection_that_falls_on_a_cached_step_is_made_up_for(cache):
     pipe, computed = flux(), []
     _, due = guided(flux(), num_inference_steps=20)  # diffusers 0.39 takes no cache after a call

@@ -1,5 +1,8 @@
 """The autoencoder that both small models share: 64 px to 8 x 16 x 16."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import torch
 from diffusers import AutoencoderTiny
@@ -10,6 +13,13 @@ from recipes.training import train
 
 CHANNELS = 8
 LATENT_STD = 0.6
+
+
+def drop_derived_setting(folder: Path) -> None:
+    """diffusers saves it with a tiny autoencoder, and then warns about it at every load."""
+    config = json.loads((file := folder / "config.json").read_text())
+    del config["block_out_channels"]
+    file.write_text(json.dumps(config, indent=2) + "\n")
 
 
 def trained_autoencoder() -> AutoencoderTiny:

@@ -26,7 +26,7 @@ from torch.nn import functional as F
 from transformers import CLIPTokenizer
 
 from recipes import hard_scenes, scenes
-from recipes.autoencoder import CHANNELS, trained_autoencoder
+from recipes.autoencoder import CHANNELS, drop_derived_setting, trained_autoencoder
 from recipes.text import WORDS, frozen_encoder, small_tokenizer
 from recipes.training import WEIGHTS, WORK, train
 
@@ -207,10 +207,7 @@ def save_in_half(pipe: DiffusionPipeline, folder: Path) -> None:
         if isinstance(part, torch.nn.Module):
             torch.nn.Module.half(part)
     pipe.save_pretrained(folder)
-    # diffusers saves this derived setting, and then warns about it at every load.
-    config = json.loads((file := folder / "vae/config.json").read_text())
-    del config["block_out_channels"]
-    file.write_text(json.dumps(config, indent=2) + "\n")
+    drop_derived_setting(folder / "vae")
 
 
 def main(name: str) -> None:

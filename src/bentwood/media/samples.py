@@ -9,11 +9,11 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from bentwood.core.errors import InputError
-from bentwood.media.images import Picture, flattened, images_in, open_image, resized
+from bentwood.media.images import Picture, flattened, images_in, open_image
 
 MOST_SAMPLES = 256
-DRAWN, LEAVES = 32, 150
-RADII = (0.02, 0.5)  # in sides
+DRAWN, LEAVES = 32, 40
+RADII = (0.02, 0.35)  # in sides
 
 
 def read_samples(samples: Picture | Sequence[Picture], size: tuple[int, int]) -> Tensor:
@@ -33,16 +33,16 @@ def read_samples(samples: Picture | Sequence[Picture], size: tuple[int, int]) ->
 
 def drawn_samples(size: tuple[int, int]) -> Tensor:
     """Dead leaves: shaded ellipses of every size, which have the edge statistics of photographs."""
-    rng, images = np.random.default_rng(0), []
-    places = np.mgrid[: size[0], : size[1]].reshape(2, -1).astype(np.float32) / max(size)
+    rng, images, side = np.random.default_rng(0), [], max(size)
+    places = np.mgrid[: size[0], : size[1]].reshape(2, -1).astype(np.float32) / side
     for _ in range(DRAWN):
-        palette = rng.random((6, 1)) + 0.15 * rng.standard_normal((6, 3))
-        image = np.tile(palette[0], (places.shape[1], 1))
+        palette = rng.uniform(0.1, 0.9, (6, 1)) + 0.09 * rng.standard_normal((6, 3))
+        image = palette[0] + places[0, :, None] * (palette[1] - palette[0])
         for radius in -np.sort(-RADII[0] * (RADII[1] / RADII[0]) ** rng.random(LEAVES) ** 2):
-            inside = rng.normal(np.eye(2), 0.4) @ (places - rng.random((2, 1))) / radius
-            covered = np.square(inside).sum(0) < 1
-            image[covered] = rng.choice(palette) * (1 + 0.25 * inside[0, covered, None])
+            inside = rng.normal(np.eye(2), 0.3) @ (places - rng.random((2, 1))) / radius
+            covered = (out := np.square(inside).sum(0)) < 1
+            rim = out[covered, None]
+            leaf = rng.choice(palette) * (1.1 - 0.25 * inside[0, covered, None] - 0.25 * rim)
+            image[covered] += ((1 - rim) * radius * side / 3).clip(max=1) * (leaf - image[covered])
         images.append(image.T.reshape(3, *size))
-    drawn = torch.from_numpy(np.stack(images)).float()
-    softened = resized(resized(drawn, [2 * side for side in size]), size)
-    return (255 * softened.clamp(0, 1)).byte()
+    return (255 * torch.from_numpy(np.stack(images)).clamp(0, 1)).byte()

@@ -19,16 +19,15 @@ from bentwood.hosts.diffusers import vae as codec
 from bentwood.hosts.diffusers.parts import HEAVY_PIXELS
 from bentwood.media.images import Picture
 from bentwood.media.samples import drawn_samples, read_samples
-from bentwood.models import AUTOENCODER, BUILTIN
-from bentwood.models.card import FOLDER
+from bentwood.models import AUTOENCODER, BUILTIN, WEIGHTS
 from bentwood.models.image_model import ImageModel
 from bentwood.models.loading import loading
 
 CLASSES = ("AutoencoderKL", "AutoencoderTiny", "AutoencoderDC", "AutoencoderKLFlux2")
 CONFIGS = ("vae/config.json", "config.json")
-WEIGHTS = "diffusion_pytorch_model"
+STEM = "diffusion_pytorch_model"
 TINY_FILES = ("*decoder.safetensors", "*decoder.pth", "tae*.safetensors")
-SIDE = 160  # of the samples; the default layer, nearest to 64 px, is then at half the side
+SIDE = 256  # of the samples
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +39,7 @@ class Autoencoder(ImageModel):
     source: str
     photographs: Tensor | None = None  # (n, 3, height, width); by default, drawn shapes
     size: tuple[int, int] = (SIDE, SIDE)
-    any_size = True
+    any_size = suits_materials = True
 
     def __post_init__(self) -> None:
         photographs = {} if self.photographs is None else {"": self.photographs}
@@ -120,7 +119,7 @@ def _load(source: str) -> Any:
     from bentwood.hosts.diffusers.vae_files import vae_from_file
 
     path, local = Path(source), Path(source).exists()
-    if path.is_file() and not (path.stem == WEIGHTS and _configs(path.parent)):
+    if path.is_file() and not (path.stem == STEM and _configs(path.parent)):
         return vae_from_file(path)
     folder = path.parent if path.is_file() else path
     if not local:
@@ -136,7 +135,7 @@ def _load(source: str) -> Any:
     return getattr(diffusers, kind).from_pretrained(
         folder if local else source,
         subfolder=configs[0].rpartition("/")[0] or None,
-        variant="fp16" if WEIGHTS not in stems and f"{WEIGHTS}.fp16" in stems else None,
+        variant="fp16" if STEM not in stems and f"{STEM}.fp16" in stems else None,
     )
 
 
@@ -152,7 +151,7 @@ def load_autoencoder(name: str | Path = BUILTIN, *, device: str | None = None) -
         device: by default CUDA, then MPS, then the CPU.
     """
     where, name = choose_device(device), str(name)
-    wanted = str(FOLDER) if name == BUILTIN else name
+    wanted = str(WEIGHTS / "photographs") if name == BUILTIN else name
     with loading("autoencoder", wanted, f"a diffusers VAE or {BUILTIN!r}") as source:
         vae = _load(source).float().eval()
     return Autoencoder(vae.to(where), Path(name).name, f"{AUTOENCODER}{name}")

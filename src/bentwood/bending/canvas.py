@@ -24,7 +24,8 @@ class CanvasModule(BendingModule):
     """Adds to the activation, starting from zero, in units of each channel's own deviation.
 
     On an even area, convolutions alone can make only flat colour or a repeating mesh. The canvas,
-    a learned pyramid of noise, gives them something irregular. Each image warps it its own way.
+    a learned pyramid of noise, gives them something irregular. Each image warps it its own way,
+    and moves it by about `wander` half sides. Past its edges it is mirrored.
     """
 
     kind = "canvas"
@@ -33,9 +34,12 @@ class CanvasModule(BendingModule):
     warp: Tensor
     reach: Tensor
 
-    def __init__(self, channels: int, hidden: int, *options: Any, **named: Any) -> None:
+    def __init__(
+        self, channels: int, hidden: int, *options: Any, wander: float = 0, **named: Any
+    ) -> None:
         super().__init__(channels, hidden, *options, **named)
-        self.local = False
+        self.local, self.wander = False, wander
+        self.settings |= {"wander": wander} if wander else {}
         self.first.padding_mode = self.second.padding_mode = "replicate"
         for weight in self.second.parameters():
             nn.init.zeros_(weight)
@@ -53,6 +57,10 @@ class CanvasModule(BendingModule):
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.clamp(min=0.1 * std.mean().item() or 1).view_as(self.std))
         self.warp /= self._offsets(self._scaled(maps)).std().item() or 1
+
+        if self.wander:  # the same in every generator, however much or little its images differ
+            spread = self._offsets(self._scaled(maps)).mean((2, 3)).std(0, correction=0).mean()
+            self.settings["wander"] = self.wander = self.wander / max(spread.item(), 0.01)
 
         def nudged(x: Tensor) -> Tensor:
             with torch.random.fork_rng([]):  # the generator's own noise must stay as it is
@@ -75,6 +83,10 @@ class CanvasModule(BendingModule):
         canvas = GAIN * torch.cat([resized(level[None], size) for level in self.canvas], 1)
         offsets = F.interpolate(self._offsets(features).tanh(), size, mode="bicubic")
         grid = 2 * with_coordinates(features[:, :0], 2) - 1 + WARP * offsets
+        if self.wander:  # in training it lies anywhere, so that no drawing or lettering pays
+            moves = self.wander * self._offsets(features).mean((2, 3), keepdim=True)
+            with torch.random.fork_rng([]):  # the generator's own noise must stay as it is
+                grid = grid + (4 * torch.rand(moves.shape).to(moves) if self.training else moves)
         grid = grid.nan_to_num()  # at a NaN, grid_sample reads out of bounds
         canvas = canvas.expand(len(features), -1, -1, -1)
         return F.grid_sample(canvas, grid.movedim(1, 3).to(canvas), "bilinear", "reflection", True)

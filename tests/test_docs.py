@@ -18,6 +18,7 @@ from bentwood.core.devices import seeded
 from bentwood.models.card import FOLDER
 from bentwood.training.bends import presets
 from bentwood.training.bends.default import DefaultRecipe
+from bentwood.training.bends.material import MaterialRecipe
 from bentwood.training.detectors import recipe as detector_recipe
 from recipes.detector import write_coco
 from tests.fixtures.inputs import ROOT, write_sound
@@ -49,6 +50,7 @@ def desk(clip, monkeypatch, tmp_path):
     """The files that the examples name, and trainings of a few steps with a small critic."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(presets.PRESETS, "default", DefaultRecipe(critic=clip, steps=2))
+    monkeypatch.setitem(presets.PRESETS, "material", MaterialRecipe(critic=clip, steps=2))
     monkeypatch.setitem(detector_recipe.PRESETS, "default", detector_recipe.Recipe(steps=16))
     shutil.copytree(FOLDER, "my-model")
     Path("prompts.txt").write_text("a red cat and a blue dog\na green pear and a white car")

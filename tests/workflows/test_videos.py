@@ -14,7 +14,7 @@ from bentwood.workflows import videos
 from tests.fixtures.clips import flicker, pan, read_clip, write_clip
 from tests.fixtures.inputs import UPRIGHT, pixels, write_sound
 
-GLASS = "builtin:scene-glass"
+GLASS = "builtin:photo-glass"
 SMALL = np.asarray(UPRIGHT.resize((32, 16)))
 
 

@@ -10,16 +10,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from bentwood.bending.files import bend_checksum, read_bend, write_bend
 from bentwood.bending.hosts import host_of
+from bentwood.bending.material import SCALES, MaterialModule
 from bentwood.bending.stage import DECODER, DENOISERS, Handle, Stage, checked_strength, part_name
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import EAGER
+from bentwood.media.images import resized
 from bentwood.media.masks import Mask, read_mask
-from bentwood.models import SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
+from bentwood.models import PHOTO_BENDS, SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
 from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
 
@@ -44,6 +50,13 @@ class Bend:
     def checksum(self) -> str:
         return bend_checksum(self.origin, self.stages)
 
+    @property
+    def cover(self) -> Tensor:
+        """The share (1, 1, height, width) of an image's own detail that it paints over."""
+        covers = [stage.cover for stage in self.stages]
+        size = max(cover.shape[2:] for cover in covers)
+        return 1 - torch.stack([1 - resized(cover, size) for cover in covers]).prod(0)
+
     def __add__(self, other: "Bend") -> "Bend":
         if self.part and other.part and (self.part == DECODER) != (other.part == DECODER):
             raise InputError("A decoder's bend and a denoiser's do not chain; attach each alone.")
@@ -62,6 +75,20 @@ class Bend:
         numbers = None if channels is None else list(map(operator.index, channels))
         values = None if mask is None else read_mask(mask)
         stages = (stage.adjusted(strength, numbers, values) for stage in self.stages)
+        return Bend(self.origin, tuple(stages))
+
+    def scaled(self, scale: float) -> "Bend":
+        """This bend, with its material's panes, strokes and grain this many times as large."""
+        if not (isinstance(scale, Real) and SCALES[0] <= scale <= SCALES[1]):
+            raise InputError(
+                f"The scale is {scale!r}; give a number from {SCALES[0]} to {SCALES[1]}."
+            )
+        if scale != 1 and not any(isinstance(s.edit, MaterialModule) for s in self.stages):
+            raise InputError(
+                "Only a bend of the material preset has a scale; drop it, or change the resolution."
+            )
+        sizes = (min(max(s.scale * float(scale), SCALES[0]), SCALES[1]) for s in self.stages)
+        stages = (replace(s, scale=size) for s, size in zip(self.stages, sizes, strict=True))
         return Bend(self.origin, tuple(stages))
 
     def moved_to(self, generator: Any) -> "Bend":
@@ -117,6 +144,6 @@ def load_bend(path: str | Path | Bend) -> Bend:
         return path
     if not isinstance(path, str | Path):
         raise InputError(f"{type(path).__name__} is not a bend; give one, or its file.")
-    if path in [f"builtin:{name}" for name in (*SHIPPED_BENDS, *SCENE_BENDS)]:
+    if path in [f"builtin:{name}" for name in (*SHIPPED_BENDS, *SCENE_BENDS, *PHOTO_BENDS)]:
         path = WEIGHTS / f"bend-{str(path).removeprefix('builtin:')}.safetensors"
     return Bend(*read_bend(Path(path).expanduser())[:2])

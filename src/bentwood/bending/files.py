@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bentwood.bending.canvas import CanvasModule, TiledModule
 from bentwood.bending.layers import Layer
+from bentwood.bending.material import MaterialModule
 from bentwood.bending.modules import BendingModule
 from bentwood.bending.operations import Operation
 from bentwood.bending.stage import Stage
@@ -17,8 +18,11 @@ from bentwood.core.errors import InputError
 from bentwood.core.files import digest, load_weights, save_weights, under, unpacking
 from bentwood.models.origin import Origin
 
-VERSION = 2
-EDITS = {edit.kind: edit for edit in (BendingModule, CanvasModule, TiledModule, Operation)}
+VERSION = 3
+EDITS = {
+    edit.kind: edit
+    for edit in (BendingModule, CanvasModule, TiledModule, MaterialModule, Operation)
+}
 
 
 def _packed(origin: Origin, stages: Sequence[Stage]) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -31,7 +35,8 @@ def _packed(origin: Origin, stages: Sequence[Stage]) -> tuple[dict[str, Tensor],
         plain = {name: getattr(stage, name) for name in ("recipe", "strength", "channels")}
         edit = {"kind": stage.edit.kind, "edit": stage.edit.settings}
         noise = {"noise": stage.noise} if stage.noise else {}
-        records.append({"layer": asdict(stage.layer), **edit, **plain, **noise})
+        scale = {"scale": stage.scale} if stage.scale != 1 else {}
+        records.append({"layer": asdict(stage.layer), **edit, **plain, **noise, **scale})
     return tensors, {"generator": json.dumps(asdict(origin)), "stages": json.dumps(records)}
 
 
@@ -72,5 +77,5 @@ def read_bend(path: Path) -> tuple[Origin, tuple[Stage, ...], dict[str, Tensor]]
             channels = saved["channels"] and tuple(saved["channels"])
             mask, noise = tensors.get(f"stages.{i}.mask"), saved.get("noise")
             controls = saved["strength"], channels, mask, noise and tuple(noise)
-            stages.append(Stage(layer, edit, saved["recipe"], *controls))
+            stages.append(Stage(layer, edit, saved["recipe"], *controls, saved.get("scale", 1.0)))
         return Origin(**model), tuple(stages), under("training.", tensors)

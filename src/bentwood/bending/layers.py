@@ -110,6 +110,12 @@ def list_layers(model: ImageModel, see: Callable[[str, Tensor], None] | None = N
     return [layers.pop() for layers in seen.values() if len(layers) == 1]
 
 
+def _checked(layers: list[Layer]) -> list[Layer]:
+    if not layers:
+        raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
+    return layers
+
+
 def _nearest(model: ImageModel, share: float, most: float = math.inf) -> list[Layer]:
     """The feature layers whose side is nearest to a share of the image's, or to `most` pixels."""
     side = min(share * max(model.pictures([0]).shape[2:]), most)
@@ -118,8 +124,7 @@ def _nearest(model: ImageModel, share: float, most: float = math.inf) -> list[La
         channels, *size = layer.shape
         return channels <= 4, abs(math.log(max(size) / side))
 
-    if not (layers := list_layers(model)):
-        raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
+    layers = _checked(list_layers(model))
     least = min(map(distance, layers))
     return [layer for layer in layers if distance(layer) == least]
 
@@ -156,6 +161,11 @@ def find_layer(model: ImageModel, name: str | None) -> Layer:
         )
     check_choice("layer", name, layers)
     return layers[name]
+
+
+def last_layer(model: ImageModel) -> Layer:
+    """The one that gives the image's colours."""
+    return _checked(list_layers(model))[-1]
 
 
 def feature_maps(model: ImageModel, layer: str, seed: int) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bentwood.bending.canvas import TiledModule
 from bentwood.bending.layers import Layer
+from bentwood.bending.material import MaterialModule
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.media.images import resized
 
@@ -74,6 +75,7 @@ class Stage:
     channels: tuple[int, ...] | None = None
     mask: Tensor | None = None  # (1, 1, height, width)
     noise: tuple[float, float] | None = None  # in a denoiser: the levels at which it acts
+    scale: float = 1.0  # the size of a material
     handle: Handle = field(default_factory=Handle)
 
     def adjusted(self, strength: float, channels: list[int] | None, mask: Tensor | None) -> "Stage":
@@ -97,6 +99,20 @@ class Stage:
         masks = resized(masks, self.layer.shape[1:])
         return replace(self, mask=masks if self.mask is None else masks * self.mask)
 
+    @property
+    def cover(self) -> Tensor:
+        """The share (1, 1, height, width) of the image's own detail that the edit paints over."""
+        cover = self.edit.cover if isinstance(self.edit, MaterialModule) else 0
+        share = len(self.channels) / self.layer.shape[0] if self.channels else 1
+        mask = torch.ones(1, 1, 1, 1) if self.mask is None else self.mask
+        return (cover * share * self.strength * mask).clamp(0, 1)
+
+    def _edited(self, x: Tensor, corner: tuple[int, int], whole: tuple[int, int]) -> Tensor:
+        edit = self.edit.to(x.device)
+        if isinstance(edit, MaterialModule):
+            return edit(x, corner, math.prod(whole) ** 0.5, self.scale)
+        return edit(x, corner) if isinstance(edit, TiledModule) else edit(x)
+
     def __call__(self, x: Tensor, tile: Tile | None = None) -> Tensor:
         if x.shape[1] != self.layer.shape[0]:
             raise InputError(
@@ -109,8 +125,7 @@ class Stage:
             raise UnsupportedError("This bend needs the whole image; turn tiled decoding off.")
         top, left, whole = tile or Tile(0, 0, (x.shape[2], x.shape[3]))
         down, right = (round(s * side) for s, side in zip(self.handle.pan, whole, strict=True))
-        corner = [(top - down, left - right)] if isinstance(self.edit, TiledModule) else []
-        edited = self.edit.to(x.device)(x.float(), *corner)
+        edited = self._edited(x.float(), (top - down, left - right), whole)
         if strength == 1 and self.channels is None and self.mask is None:
             return edited.to(x.dtype)
         wide = x.to(torch.promote_types(x.dtype, torch.float32))

@@ -13,6 +13,7 @@ from bentwood.cli.bend_animate import animate
 from bentwood.cli.bend_options import (
     Force,
     MaskFile,
+    MaterialScale,
     Resolution,
     Strength,
     Subject,
@@ -97,6 +98,7 @@ def render(
     photo: Annotated[
         Path | None, Option(help="Bend this image or folder, with a decoder's bend.")
     ] = None,
+    material_scale: MaterialScale = 1.0,
     resolution: Resolution = None,
     out: Folder = Path("out"),
     seed: Annotated[int, Option(help="The first image's seed.")] = 0,
@@ -119,8 +121,8 @@ def render(
     _check_new(save)
     if photo and (op or singles or save):
         raise InputError("--photo takes bend files alone; drop --op, --singles and --save.")
-    if resolution and not photo:
-        raise InputError("--resolution goes with --photo; drop it.")
+    if (resolution or material_scale != 1) and not photo:
+        raise InputError("--resolution and --material-scale go with --photo; drop it.")
     if photo and base.sampling:
         raise InputError("A photograph is not sampled; drop --size, --steps and --scale.")
     operations = [operation(text) for text in op or ()]
@@ -135,11 +137,12 @@ def render(
 
     opened, chain = subject.with_bends(bends or (), force)
     if photo:
-        whole, side = reduce(operator.add, chain).adjusted(1, numbers), resolution or LONGEST_SIDE
+        whole = reduce(operator.add, chain).adjusted(1, numbers).scaled(material_scale)
+        side = resolution or LONGEST_SIDE
         if photo.is_dir():
             files = bend_folder(opened, whole, photo, out, strength, mask=mask, resolution=side)
         else:
-            made = {"bends": bends, "strength": strength}
+            made = {"bends": bends, "strength": strength, "scale": material_scale}
             files = [render_photo(opened, whole.adjusted(strength), photo, mask, out, made, side)]
         print(*files, sep="\n")
         return

@@ -22,8 +22,9 @@ Force = Annotated[bool, Option("--force", help="Allow a fine-tune of the bend's 
 Strength = Annotated[float, Option(help="0 is unbent and 1 is as trained.")]
 MaskFile = Annotated[Path | None, Option(help="Bend only where this image is white.")]
 Resolution = Annotated[
-    int | None, Option(min=32, help="The side to work at, 1024; less makes the material larger.")
+    int | None, Option(min=32, help="The side to work at, 1024; less is faster and softer.")
 ]
+MaterialScale = Annotated[float, Option(help="The size of a material's grain, 0.4 to 4.")]
 Factory = Annotated[
     str | None, Option(help="FILE.py:FUNCTION, which returns your own bentwood.Generator.")
 ]

@@ -16,7 +16,7 @@ from bentwood.workflows.settings import GenerationSettings
 
 class RecipeOptions(NamedTuple):
     layer: Annotated[str | None, Option(help="See `bend layers`; or unet or transformer.")] = None
-    preset: Annotated[str, Option(help="default or paper; it sets the options below.")] = "default"
+    preset: Annotated[str, Option(help="default, material or paper.")] = "default"
     critic: CriticName = None
     steps: Annotated[int | None, Option(help="Training steps.")] = None
     batch: Annotated[int | None, Option(help="Images a step.")] = None

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bentwood.cli.bend_options import Force, MaskFile, Resolution, Strength, Subject
+from bentwood.cli.bend_options import Force, MaskFile, MaterialScale, Resolution, Strength, Subject
 from bentwood.cli.options import grouped
 
 
@@ -21,6 +21,7 @@ def video(
     ] = None,
     strength: Strength = 1.0,
     mask: MaskFile = None,
+    material_scale: MaterialScale = 1.0,
     resolution: Resolution = None,
     fps: Annotated[int | None, Option(help="Frames a second, of a folder; 25.")] = None,
     force: Force = False,
@@ -30,6 +31,6 @@ def video(
     from bentwood.workflows.videos import bend_video
 
     opened, chain = subject.with_bends(bends, force)
-    whole, out = reduce(operator.add, chain), out or Path("out", f"{clip.stem}-bent.mp4")
-    side = resolution or LONGEST_SIDE
+    whole = reduce(operator.add, chain).scaled(material_scale)
+    out, side = out or Path("out", f"{clip.stem}-bent.mp4"), resolution or LONGEST_SIDE
     print(bend_video(opened, whole, clip, out, strength, mask=mask, resolution=side, fps=fps))

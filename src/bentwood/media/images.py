@@ -44,6 +44,13 @@ def resized(maps: Tensor, size: int | Sequence[int]) -> Tensor:
     return F.interpolate(source.float(), size, mode="bilinear", antialias=True).to(maps)
 
 
+def upsampled(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """As `resized`, and sharper where the maps grow. Values may overshoot."""
+    if size[0] <= maps.shape[2] or (maps.is_mps and maps.requires_grad):
+        return resized(maps, size)
+    return F.interpolate(maps, size, mode="bicubic")
+
+
 def padded(images: Tensor, step: int, top: int = 0, left: int = 0, spare: int = 0) -> Tensor:
     """Images (n, channels, height, width), extended to a multiple of `step`, and at least 8.
 

@@ -12,7 +12,9 @@ DEFAULT_FEATURES = "facebook/dinov2-small"
 DEFAULT_OBJECT_DETECTOR = "facebook/mask2former-swin-small-coco-instance"
 SHIPPED_BENDS = ("glass", "moss", "knit")  # of the built-in generator
 SCENE_BENDS = ("scene-glass", "scene-gold")  # of the built-in model's decoder
-PHOTO_BENDS = SCENE_BENDS  # of the built-in autoencoder
+PHOTO_BENDS = tuple(  # of the built-in autoencoder
+    f"photo-{name}" for name in ("glass", "mosaic", "oil", "watercolour", "woodblock", "gold")
+)
 SHIPPED_LORAS = {"ada": "cat", "bo": "dog"}  # the built-in model's characters, and their nouns
 
 

@@ -62,6 +62,7 @@ class ImageModel(ABC):
     source: str | None  # what loads it again
     usual_share: ClassVar[float] = 1 / 2  # of the image's side, for the default layer
     any_size: ClassVar[bool] = False  # its bends will meet other sizes, tiles and single objects
+    suits_materials = False  # it is a decoder of images with room for a material's grain
     heavy = False  # memory holds the activations of one image only
     noise: tuple[float, float] | None = None  # in a denoiser: the levels at which a bend acts
     settings: Mapping[str, Any] = MappingProxyType({})  # what else decides its images

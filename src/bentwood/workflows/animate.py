@@ -174,7 +174,7 @@ def animate(
         scene = _pipeline_scene(model, prompt, seed, keys, options)
     elif (is_pipeline(model) or isinstance(model, Autoencoder)) and photo and not prompt:
         roundtrip = Roundtrip(model, (image := Photograph(photo)).small)
-        scene = lambda _, bend: image.changed(roundtrip.change(bend))  # noqa: E731
+        scene = lambda _, bend: image.changed(roundtrip.change(bend), bend.cover)  # noqa: E731
     else:
         raise InputError(
             "Give a generator alone, an autoencoder with a photo, or a pipeline with either a "

@@ -33,6 +33,7 @@ def bend_folder(
     strength: float = 1.0,
     *,
     mask: Mask | None = None,
+    scale: float = 1.0,
     resolution: int = LONGEST_SIDE,
 ) -> list[Path]:
     """`bend_folder(autoencoder, bend, "holiday", "bent")` writes a PNG for each photograph.
@@ -40,18 +41,19 @@ def bend_folder(
     The same call resumes. A file that cannot be bent is named, and raises once the others are done.
 
     Args:
-        model, bend, strength, mask, resolution: as for `bend_picture`.
+        model, bend, strength, mask, scale, resolution: as for `bend_picture`.
         folder: its subfolders are left out.
         out: another folder.
     """
-    folder, out, bend = Path(folder).expanduser(), Path(out).expanduser(), load_bend(bend)
+    folder, out = Path(folder).expanduser(), Path(out).expanduser()
+    bend = load_bend(bend).scaled(scale)
     files, values = images_in(folder), None if mask is None else read_mask(mask)
     if out.resolve() == folder.resolve():
         raise InputError("The results would lie among the photographs; name another folder.")
     check_resolution(resolution)
     checked_codec(model, bend)
     settings = {"checksum": bend.checksum, "strength": strength, "resolution": resolution}
-    settings |= {"mask": None if values is None else digest({"": values})}
+    settings |= {"scale": scale, "mask": None if values is None else digest({"": values})}
     bend, written = bend.adjusted(strength), []
     for file in paced(files, len(files), f"Bending {len(files)} photographs", shared=False):
         try:
@@ -61,7 +63,7 @@ def bend_folder(
             say(f"Skipped {file.name}: {error}")
             continue
         if photograph:
-            image = photograph.changed(Roundtrip(model, photograph.small).change(bend))
+            image = photograph.changed(Roundtrip(model, photograph.small).change(bend), bend.cover)
             save_image(image, result, settings | {"photo": file.name})
         written.append(result)
     if len(written) < len(files):

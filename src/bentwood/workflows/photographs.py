@@ -14,7 +14,15 @@ from bentwood.core.errors import InputError, check_whole, memory_errors
 from bentwood.hosts.diffusers.autoencoder import Autoencoder
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.families.base import Family
-from bentwood.media.images import LONGEST_SIDE, Picture, open_image, padded, read_image, resized
+from bentwood.media.images import (
+    LONGEST_SIDE,
+    Picture,
+    open_image,
+    padded,
+    read_image,
+    resized,
+    upsampled,
+)
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models.image_model import check_finite
 
@@ -36,8 +44,12 @@ def checked_codec(model: Any, bend: Bend | None = None) -> Autoencoder | Family:
     return model if isinstance(model, Autoencoder) else family_of(model)
 
 
+def _fitted(cover: Tensor, like: Tensor | np.ndarray) -> Tensor:
+    return cover if cover.numel() == 1 else resized(cover, like.shape[-2:])
+
+
 class Photograph:
-    """A change is worked out on `small` and added to the whole, which keeps its detail and size."""
+    """A change is worked out on `small` and added to the whole, which keeps its size."""
 
     def __init__(
         self, source: Picture, mask: Mask | None = None, resolution: int = LONGEST_SIDE
@@ -57,15 +69,23 @@ class Photograph:
                     "give a mask of the image's shape."
                 )
 
-    def changed(self, change: Tensor | None) -> Image.Image:
-        """With no change to show, which is how a safety checker objects, it is black."""
+    def changed(self, change: Tensor | None, cover: Tensor) -> Image.Image:
+        """With no change to show, which is how a safety checker objects, it is black.
+
+        Of the detail that `small` lacks, the share `cover` goes.
+        """
         if change is None:
             return Image.new("RGB", self._whole.size)
         pixels = np.array(self._whole)
         share = 1 if self._mask is None else resized(self._mask, pixels.shape[:2])
+        paint, cover = (
+            255 * (change + _fitted(cover, change) * self.small),
+            _fitted(cover, pixels[..., 0]),
+        )
         for channel in range(3):
-            added = share * resized(255 * change[:, channel, None], pixels.shape[:2])
-            pixels[..., channel] = (pixels[..., channel] + added[0, 0].numpy()).round().clip(0, 255)
+            old = torch.from_numpy(pixels[..., channel]).float()
+            new = upsampled(paint[:, channel, None], old.shape).addcmul_(cover, old, value=-1)
+            pixels[..., channel] = new.mul_(share).add_(old).round_().clamp_(0, 255)[0, 0].numpy()
         image = Image.fromarray(pixels)
         image.info = self._whole.info.copy()
         return image.convert("RGB") if pixels[..., 3].min() == 255 else image
@@ -83,7 +103,8 @@ class Roundtrip:
         step = model.stride if isinstance(model, Autoencoder) else model.vae_scale_factor
         (height, width), (down, right) = image.shape[2:], pan or (0, 0)
         top, left, spare = -down % step, -right % step, step if pan else 0
-        high, wide = (image := padded(image, step, top, left, spare)).shape[2:]
+        self._image, image = image, padded(image, step, top, left, spare)
+        high, wide = image.shape[2:]
         self._crop = ..., slice(top, top + height), slice(left, left + width)
         self._pan = (down + top) / high, (right + left) / wide
         self._latents = self._codec.encode(image)
@@ -102,7 +123,8 @@ class Roundtrip:
             handle.pan = self._pan
             change = (decoded := self._decoded()) - self._unbent
         blocked = change.any() and decoded.any() and not self._codec.filtered(decoded).any()
-        return None if blocked else change
+        covered = _fitted(bend.cover, change) * (self._unbent - self._image)  # the VAE's own error
+        return None if blocked else change + covered
 
 
 @memory_errors()
@@ -113,6 +135,7 @@ def bend_picture(
     strength: float = 1.0,
     *,
     mask: Mask | None = None,
+    scale: float = 1.0,
     resolution: int = LONGEST_SIDE,
 ) -> Image.Image:
     """`bend_picture(autoencoder, bend, "holiday.jpg")` gives it bent, upright and at its own size.
@@ -123,8 +146,9 @@ def bend_picture(
         picture: a file or a PIL image.
         strength: 0 is the image as it was.
         mask: of the image's shape; only its white parts are bent.
-        resolution: the longest side at which the change is worked out. Less is faster, and makes
-            the material larger and softer.
+        scale: the size of a material's panes, strokes and grain, from 0.4 to 4.
+        resolution: the longest side at which the change is worked out. Less is faster and softer.
     """
-    bend, photograph = load_bend(bend).adjusted(strength), Photograph(picture, mask, resolution)
-    return photograph.changed(Roundtrip(pipe, photograph.small).change(bend))
+    bend = load_bend(bend).adjusted(strength).scaled(scale)
+    photograph = Photograph(picture, mask, resolution)
+    return photograph.changed(Roundtrip(pipe, photograph.small).change(bend), bend.cover)

@@ -20,7 +20,7 @@ from bentwood.models.critics import Critic
 from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
 from bentwood.training.bends.objectives import Prompts, read_targets
-from bentwood.training.bends.presets import choose_recipe
+from bentwood.training.bends.presets import choose_recipe, wants_material
 from bentwood.training.bends.training import Progress, Training
 from bentwood.workflows.render import strength_sheet
 
@@ -132,9 +132,8 @@ def train_bend(
     loaded = critic if isinstance(critic, Critic) else None
     if loaded and options.get("dtype"):
         raise InputError("A loaded critic has its dtype already; give dtype to Critic instead.")
-    recipe = choose_recipe(
-        preset, options | {"critic": loaded.name if loaded else critic}, has_critic
-    )
+    options["critic"] = loaded.name if loaded else critic
+    recipe = choose_recipe(preset, options, has_critic)
     file, sheet = (Path(path).expanduser() if path else None for path in (checkpoint, preview))
 
     @cache
@@ -145,6 +144,8 @@ def train_bend(
 
     if is_pipeline(generator):
         generator = pipeline_part(generator, samples, layer, noise, **(sampling or {}))
+    if preset == "default" and has_critic and wants_material(generator, layer, options):
+        recipe = choose_recipe("material", options, has_critic)
     training = Training(generator, targets, recipe, layer, seed)
     with claimed(file) if file else nullcontext():
         if sheet:

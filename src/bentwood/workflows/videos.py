@@ -32,7 +32,9 @@ def bent_frames(
         photograph = Photograph(frame.image, values, resolution)
         pan = steadier.follow(photograph.small, since)
         change = Roundtrip(model, photograph.small, pan).change(bend)
-        image = photograph.changed(None if change is None else steadier.steadied(change))
+        image = photograph.changed(
+            None if change is None else steadier.steadied(change), bend.cover
+        )
         since = float(frame.duration)
         yield frame._replace(image=image)
 
@@ -46,18 +48,20 @@ def bend_video(
     strength: float = 1.0,
     *,
     mask: Mask | None = None,
+    scale: float = 1.0,
     resolution: int = LONGEST_SIDE,
     fps: int | None = None,
 ) -> Path:
     """`bend_video(autoencoder, bend, "clip.mov", "bent.mp4")` keeps its sound and its timing.
 
     Args:
-        model, bend, strength, mask, resolution: as for `bend_picture`.
+        model, bend, strength, mask, scale, resolution: as for `bend_picture`.
         video: a file, or a folder of frames.
         out: a new .mp4 or .gif file; or, with no ending, a new folder of PNG frames.
         fps: of a folder of frames; 25.
     """
-    source, out, bend = Path(video).expanduser(), Path(out).expanduser(), load_bend(bend)
+    source, out = Path(video).expanduser(), Path(out).expanduser()
+    bend = load_bend(bend).scaled(scale)
     if out.suffix:
         check_choice("video ending", out.suffix.lower(), FORMATS)
     frames: Iterable[Frame]
@@ -76,7 +80,12 @@ def bend_video(
             raise InputError(f"{source} has over {MOST_PIXELS:,} pixels a frame; shrink it.")
     if count > MOST_FRAMES:
         raise InputError(f"{source} is over {MOST_FRAMES:,} frames long; cut it into parts.")
-    settings = {"checksum": bend.checksum, "strength": strength, "resolution": resolution}
+    settings = {
+        "checksum": bend.checksum,
+        "strength": strength,
+        "scale": scale,
+        "resolution": resolution,
+    }
     bent = bent_frames(model, bend.adjusted(strength), frames, mask, resolution)
     shown = paced(bent, count, f"Bending {count} frames", shared=False)
     with claimed(out):

@@ -27,7 +27,7 @@ class VaeDecoder(ImageModel):
     pass may use.
     """
 
-    any_size = True
+    any_size = suits_materials = True
     name, source = "a VAE in ComfyUI", None
 
     def __init__(self, vae: Any, images: Tensor, side: int) -> None:

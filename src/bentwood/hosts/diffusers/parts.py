@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
+from bentwood.bending.grains import SIDE
+from bentwood.bending.material import FINEST
 from bentwood.bending.stage import DECODER
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.files import digest
@@ -49,6 +51,8 @@ class PipelineDecoder(ImageModel):
         self.source = BUILTIN if card_of(family.pipe) else family.pipe.name_or_path
         self.settings = {"samples": prompts, **options, "noise": self.noise and list(self.noise)}
         self.heavy = options["height"] * options["width"] > HEAVY_PIXELS
+        side = (options["height"] * options["width"]) ** 0.5
+        self.suits_materials = not self.noise and side >= SIDE / FINEST
 
     @property
     def device(self) -> torch.device:

@@ -7,10 +7,13 @@ from typing import Any
 
 from bentwood.bending.modules import ACTIVATIONS, COORDINATES, SORTS
 from bentwood.core.errors import InputError, check_choice
+from bentwood.models.image_model import ImageModel
 from bentwood.training.bends.default import DefaultRecipe
+from bentwood.training.bends.material import MaterialRecipe
 from bentwood.training.bends.recipe import Recipe
 
-PRESETS = {"default": DefaultRecipe(), "paper": Recipe()}
+PRESETS = {"default": DefaultRecipe(), "material": MaterialRecipe(), "paper": Recipe()}
+CONVOLUTIONAL = ("activation", "coordinates", "sort")  # options that a material lacks
 LOSSES = ("distance", "infonce")
 _CHOICES = {"loss": LOSSES, "activation": ACTIVATIONS, "coordinates": COORDINATES, "sort": SORTS}
 _RANGES = {
@@ -39,6 +42,12 @@ def _checked(name: str, value: Any) -> Any:
     return int(float(value)) if kind is Integral else float(value)
 
 
+def wants_material(model: ImageModel, layer: str | None, options: dict[str, Any]) -> bool:
+    """Whether the default preset means a material: in a decoder, unless options ask otherwise."""
+    convolutional = any(options.get(name) for name in CONVOLUTIONAL)
+    return model.suits_materials and model.layer_for(layer) is None and not convolutional
+
+
 def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Recipe:
     """A preset with some options changed. An option that would have no effect is an error."""
     check_choice("preset", preset, PRESETS)
@@ -47,6 +56,7 @@ def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Rec
     needs = {
         "temperature": (recipe.loss == "infonce", "the infonce loss"),
         "steepness": (recipe.sort != "none", "a sort"),
+        **dict.fromkeys(CONVOLUTIONAL, (preset != "material", "the default or paper preset")),
     } | dict.fromkeys(("critic", "loss", "dtype"), (has_critic, "a text or an image"))
     for name, (met, need) in needs.items():
         if name in given and not met:

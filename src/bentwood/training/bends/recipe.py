@@ -1,5 +1,6 @@
 """How a bend is trained, as published: Adam on a module that replaces the activation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ from bentwood.models.image_model import ImageModel
 from bentwood.training.bends.regularisers import lost_differences, lost_structure, random_views
 
 STRUCTURE, DIFFERENCES = 0.17, 0.03  # the weights of the regularisers that any recipe may take
+
+Unbent = Callable[[int], Tensor]  # gives so many unbent images
+Losses = Callable[[Tensor], Tensor]  # of images, by the critic
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Recipe:
     def module(self, model: ImageModel, layer: Layer, seed: int) -> BendingModule:
         """The module as training begins. `seed` is the first of those that it may sample."""
         return BendingModule(*self._module_options(layer))
+
+    def start(self, module: nn.Module, unbent: Unbent, losses: Losses) -> None:
+        """Change the module before its first step, once there is a critic to ask."""
 
     def optimisers(self, module: nn.Module) -> list[torch.optim.Optimizer]:
         return [torch.optim.Adam(module.parameters(), self.rate)]

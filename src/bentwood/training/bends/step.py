@@ -81,9 +81,20 @@ class Step:
         self.recent = torch.cat([q.detach().cpu(), self.recent])[:REMEMBERED]
         return loss + pull.to(loss)
 
+    @torch.no_grad()
+    def _start(self, critic: Critic, seed: int) -> None:
+        def unbent(count: int) -> Tensor:
+            return torch.cat([self.model.sample(seed + i) for i in range(count)]).clamp(0, 1)
+
+        self.recipe.start(
+            self.stage.edit, unbent, lambda x: self.objective.distance(critic.pictures(x))
+        )
+
     def __call__(self, seed: int, progress: float) -> float:
         """Set the module's gradients, at this share of the run, and return the batch's loss."""
         model, layer = self.model, self.stage.layer
+        if self.critic and not progress:
+            self._start(self.critic, seed)
         with torch.no_grad():
             unbent = self._sample(seed).clamp(0, 1) if self.recipe.needs_unbent else Tensor()
         bending = partial(editing, model.module, layer.name, self._edit, model.grids)

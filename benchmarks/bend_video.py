@@ -1,7 +1,11 @@
-"""How steady a bent video is, and its memory: `python -m benchmarks.bend_video [pan | memory]`."""
+"""How steady a bent video is, and its memory.
+
+python -m benchmarks.bend_video [pan [AUTOENCODER BEND] | restless | memory]
+"""
 
 import sys
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +16,7 @@ from benchmarks.commands import peak_of
 from bentwood import bend_picture, bend_video, load_autoencoder
 from bentwood.media.clips import Frame
 from bentwood.media.video import write_video
-from tests.fixtures.clips import flicker, pan, read_clip, write_clip
+from tests.fixtures.clips import flicker, pan, read_clip, shards, steadied, write_clip
 from tests.fixtures.inputs import UPRIGHT
 from tests.fixtures.parser_scores import SHARED
 
@@ -20,27 +24,40 @@ PANS = (((0, 3), 0), ((0.6, 2.3), 0), ((0.2, 0.5), 0), ((1.5, 9.4), 0), ((0.6, 2
 SIZE, COUNT, FPS = (144, 192), 16, Fraction(25)
 
 
-def steadiness(out: Path, autoencoder: str = "builtin", bend: str = "builtin:scene-glass") -> None:
+def _report(out: Path, name: str, speed, source, bent, alone) -> None:
     """The change's size and finest detail are shares of those in frames bent one by one."""
-    model, photographs = load_autoencoder(autoencoder), sorted(SHARED.glob("coco/val2017/*.jpg"))
+    before, figures = flicker(source, speed), {"frames": bent, "one by one": alone}
+    for ending in ("mp4", "mkv"):
+        coded = (Frame(Image.fromarray(f), n / FPS, 1 / FPS) for n, f in enumerate(bent))
+        write_video(file := out / f"bent.{ending}", coded, FPS, None, "", from_video=True)
+        figures[f"{ending} of {file.stat().st_size // 1000} kB"] = read_clip(file)
+    ratios = (f"{key} {flicker(each, speed) / before:.2f}x" for key, each in figures.items())
+    changes = np.stack([bent[-len(alone) :], alone]) - source[-len(alone) :].astype(float)
+    kept, detail = (a.std() / b.std() for a, b in (changes, np.diff(changes, axis=3)))
+    print(f"{name}: source {before:.2f}, {', '.join(ratios)}; kept {kept:.2f}, detail {detail:.2f}")
+
+
+def _clips(out: Path):
+    photographs = sorted(SHARED.glob("coco/val2017/*.jpg"))
     for index, (speed, noise) in enumerate(PANS):
         frames = pan(Image.open(photographs[index]).resize((400, 300)), SIZE, speed, COUNT, noise)
-        source = read_clip(clip := write_clip(out / f"{index}.mp4", frames))
-        bent = read_clip(bend_video(model, bend, clip, out / str(index)))
-        coded = (Frame(Image.fromarray(f), n / FPS, 1 / FPS) for n, f in enumerate(bent))
-        write_video(out / f"{index}-bent.mp4", coded, FPS, None, "")
-        alone = np.stack([bend_picture(model, bend, Image.fromarray(f)) for f in source[-3:]])
-        before = flicker(source, speed)
-        ours, mp4, singly = (
-            flicker(each, speed) / before
-            for each in (bent, read_clip(out / f"{index}-bent.mp4"), alone)
-        )
-        changes = np.stack([bent[-3:], alone]) - source[-3:].astype(float)
-        kept, detail = (a.std() / b.std() for a, b in (changes, np.diff(changes, axis=3)))
-        print(
-            f"pan {speed}, noise {noise}: source {before:.2f}, frames {ours:.2f}x, MP4 {mp4:.2f}x, "
-            f"one by one {singly:.2f}x; kept {kept:.2f}, detail {detail:.2f}"
-        )
+        yield f"pan {speed}, noise {noise}", speed, write_clip(out / f"{index}.mp4", frames)
+
+
+def steadiness(out: Path, autoencoder: str = "builtin", bend: str = "builtin:scene-glass") -> None:
+    model = load_autoencoder(autoencoder)
+    for name, speed, clip in _clips(out):
+        source, bent = read_clip(clip), read_clip(bend_video(model, bend, clip, out / clip.stem))
+        alone = np.stack([bend_picture(model, bend, Image.fromarray(f)) for f in source[-2:]])
+        _report(out, name, speed, source, bent, alone)
+
+
+def restless(out: Path) -> None:
+    """With a stand-in for the worst of bends, whose pattern is new in every frame."""
+    for name, speed, clip in _clips(out):
+        source, rng = read_clip(clip), np.random.default_rng(0)
+        alone = np.stack([frame + shards(frame, rng) for frame in source[-2:]])
+        _report(out, name, speed, source, steadied(source, partial(shards, rng=rng)), alone)
 
 
 def memory(out: Path) -> None:
@@ -56,4 +73,4 @@ def memory(out: Path) -> None:
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         part, *others = sys.argv[1:] or ["pan"]
-        {"pan": steadiness, "memory": memory}[part](Path(folder), *others)
+        {"pan": steadiness, "restless": restless, "memory": memory}[part](Path(folder), *others)

@@ -1,6 +1,7 @@
 """Reading videos as phones save them, and following their motion."""
 
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -9,10 +10,11 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from bentwood.media.clips import Clip
+from bentwood.media.clips import Clip, Frame
 from bentwood.media.flow import camera_motion, optical_flow
-from bentwood.media.steady import Steadier
-from tests.fixtures.clips import pan, write_clip
+from bentwood.media.steady import STALE, Steadier
+from bentwood.media.video import write_video
+from tests.fixtures.clips import flicker, pan, read_clip, shards, steadied, tensor, write_clip
 from tests.fixtures.inputs import UPRIGHT
 
 STORED = np.asarray(UPRIGHT.resize((48, 32)))
@@ -26,10 +28,6 @@ def texture(seed, side=128):
     noise = np.random.default_rng(seed).normal(size=(side, side, 3))
     values = sum(s * ndimage.gaussian_filter(noise, (s, s, 0)) for s in (1.5, 4, 10))
     return (128 + 45 * values / values.std()).clip(0, 255).astype(np.uint8)
-
-
-def tensor(pixels):
-    return torch.tensor(pixels).permute(2, 0, 1)[None] / 255
 
 
 @pytest.mark.parametrize("turns", range(4))
@@ -100,10 +98,96 @@ def test_a_thing_has_its_own_motion_and_an_even_area_the_cameras():
     assert (across[:20] - 2).abs().max() < 0.2
 
 
-@pytest.mark.parametrize(("second", "left"), [(0, np.exp(-0.04 / 0.25)), (1, 0)])
-def test_a_change_lingers_but_not_past_a_cut(second, left):
-    steadier = Steadier()
-    for seed, change in ((0, 1.0), (second, 0.0)):
-        steadier.follow(tensor(texture(seed, 48)), 0.04)
-        steadied = steadier.steadied(torch.full((1, 3, 48, 48), change))
-    assert steadied.numpy() == pytest.approx(left, abs=1e-3)
+def test_a_vivid_thing_is_not_taken_for_the_camera():
+    before, after = (texture(0)[:96, left : left + 120] // 4 + 100 for left in (0, 1))
+    before[30:70, 20:60] = after[30:70, 24:64] = texture(1, 40)
+    shift = camera_motion(tensor(before), tensor(after))
+    assert shift.flatten().tolist() == pytest.approx((0, 1), abs=0.15)
+
+
+def test_an_even_area_zooms_with_the_rest():
+    (scene := texture(0))[:, :24] = 200
+    zoomed = Image.fromarray(scene).resize((128, 128), box=(1, 1, 127, 127))
+    pair = tensor(scene), tensor(np.array(zoomed))
+    across = optical_flow(*pair, camera_motion(*pair))[0, 1]
+    assert (across - torch.linspace(1, -1, 128)).abs()[:, :16].mean() < 0.2
+
+
+def restless(frames):
+    return steadied(frames, partial(shards, rng=np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("speed", [(0, 0), (0.6, 6.3)])
+def test_a_pattern_that_is_new_in_every_frame_holds_still_and_whole(speed):
+    """By the last frame, the pan has left nothing of the first."""
+    frames = np.stack(list(pan(Image.fromarray(texture(0, 160)), (48, 64), speed, 12, noise=1)))
+    bent, alone = restless(frames), restless(frames[-1:])
+    assert flicker(bent, speed) < 2 * flicker(frames, speed)
+    assert (bent[-1] - frames[-1].astype(int)).std() > 0.85 * (alone - frames[-1].astype(int)).std()
+
+
+@pytest.mark.slow
+def test_what_a_pan_brings_into_view_comes_from_the_inside_of_few_frames():
+    """Each call's change is even, but for a mark along its edge."""
+    calls = iter(range(100))
+
+    def numbered(frame):
+        return np.pad(
+            np.full((42, 58, 3), next(calls)), ((3, 3), (3, 3), (0, 0)), constant_values=-60
+        )
+
+    frames = np.stack(list(pan(Image.fromarray(texture(0, 160) // 2 + 64), (48, 64), (0, 3), 26)))
+    row = (steadied(frames, numbered)[17] - frames[17].astype(int))[24, :, 0]
+    assert row.min() >= 0
+    assert np.sort(np.bincount(row))[-4:].sum() > 0.7 * len(row)
+
+
+def test_nothing_lingers_past_a_cut_or_comes_before_it():
+    shots = [list(pan(Image.fromarray(texture(seed)), (48, 64), (0, 2), 3)) for seed in (0, 1)]
+    frames = np.concatenate(shots) // 2 + np.uint8([0, 0, 0, 1, 1, 1])[:, None, None, None]
+    first = {frame.tobytes() for frame in frames[:3]}
+    bent = steadied(
+        frames, lambda f: 0 * f + (90 if f.round().astype("u1").tobytes() in first else 9)
+    )
+    assert [np.unique(each).tolist() for each in bent - frames] == [[90]] * 3 + [[9]] * 3
+
+
+def test_a_thing_that_moves_leaves_no_trail():
+    """The change is the frame's negative, so any ghost shows against an even grey."""
+    frames = np.stack([texture(0, 64) // 2] * 8)
+    for number, frame in enumerate(frames):
+        frame[20:40, 4 * number : 4 * number + 20] = texture(1, 20) // 2 + 128
+    steady, alone = (steadied(f, lambda frame: 128 - frame)[-1] for f in (frames, frames[-1:]))
+    ghost = np.abs(steady - alone.astype(int))
+    assert ghost[20:40, :24].mean() < 3
+    assert ghost[20:40, 28:48].mean() < 255 * STALE[0]  # on the thing itself
+
+
+@pytest.mark.slow
+def test_a_slow_dissolve_leaves_nothing_of_the_first_scene():
+    shares = np.linspace(0, 2.5, 60).clip(max=1)[:, None, None, None]
+    frames = ((1 - shares) * texture(0, 48) + shares * texture(1, 48)).astype(np.uint8)
+    steady, alone = (steadied(f, lambda frame: 128 - frame)[-1] for f in (frames, frames[-1:]))
+    assert np.abs(steady - alone.astype(int)).mean() < 3
+
+
+def test_a_frame_with_no_change_to_show_gets_none_from_another():
+    frames = [tensor(texture(0, 32)) for _ in range(3)]
+    steadier = Steadier(lambda frame, _: None if frame is frames[1] else frame, frames)
+    first, second, third = (steadier(frame, 0.04) for frame in frames)
+    assert second is None
+    torch.testing.assert_close(first, third)
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mkv"])
+def test_coding_keeps_the_colours_and_adds_little_flicker(tmp_path, ending):
+    """A pan by an odd number of pixels is the hardest for colour at half size."""
+    frames, files = np.stack([texture(0)[:48, 3 * n : 3 * n + 64] for n in range(6)]), []
+    for from_video in (True, False):
+        timed = (Frame(Image.fromarray(f), n, 1) for n, f in enumerate(frames))
+        files.append(tmp_path / f"{from_video}.{ending}")
+        write_video(files[-1], timed, Fraction(25), None, "", from_video)
+    steady, usual = map(read_clip, files)
+    assert flicker(steady, (0, 3)) < min(0.9, flicker(usual, (0, 3)))
+    assert np.abs((steady - frames.astype(int)).mean((0, 1, 2))).max() < 0.5
+    assert np.abs(steady - frames.astype(int)).mean() < (8 if ending == "mp4" else 1)

@@ -1,7 +1,8 @@
 """Read a video as a stream of upright frames, each with its own time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from bentwood.core.errors import InputError, extra, first_line
+from bentwood.media.images import open_image
 
 HDR_TRANSFERS = (16, 18)  # PQ and HLG
 BT709, UNSPECIFIED = 1, 2
@@ -59,6 +61,20 @@ def _colours(frame: Any) -> dict[str, Any]:
         return {"dst_color_trc": BT709, "dst_color_primaries": BT709}
     is_hd = frame.colorspace == UNSPECIFIED and min(frame.width, frame.height) > 576
     return {"src_colorspace": "ITU709"} if is_hd else {}
+
+
+@dataclass(frozen=True)
+class Stills:
+    """Image files as a clip's frames."""
+
+    files: Sequence[Path]
+    fps: Fraction
+    most_pixels: int
+
+    def __iter__(self) -> Iterator[Frame]:
+        for number, file in enumerate(self.files):
+            image = open_image(file, most_pixels=self.most_pixels)
+            yield Frame(image, number / self.fps, 1 / self.fps)
 
 
 class Clip:

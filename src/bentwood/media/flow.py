@@ -15,14 +15,19 @@ from bentwood.media.images import resized
 FINEST, COARSEST = 512, 12  # the pyramid's longest sides
 WINDOW, ROUNDS = 9, 3
 DAMPING = 1e-4  # a squared gradient; where a window has less, it follows its neighbours
-OUTLIER = 0.03  # a pixel that differs this much counts half toward the camera's motion
+OUTLIER = 0.5  # a window that is out by this many pixels counts half toward the camera's motion
+CLEARLY = 0.95  # a zoom is believed if it leaves less than this share of the error
 GAIN = (0.004, 0.012)  # own motion is believed as it lowers a window's error by this much
 
 
-def _blurred(maps: Tensor) -> Tensor:
+def blurred(maps: Tensor) -> Tensor:
     for window in ((WINDOW, 1), (1, WINDOW)):
         maps = F.avg_pool2d(maps, window, 1, [side // 2 for side in window], False, False)
     return maps
+
+
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
+    return ((values - low) / (high - low)).clamp(0, 1)
 
 
 def warped(maps: Tensor, flow: Tensor, mode: str = "bicubic") -> tuple[Tensor, Tensor]:
@@ -36,7 +41,7 @@ def warped(maps: Tensor, flow: Tensor, mode: str = "bicubic") -> tuple[Tensor, T
 
 def mismatch(before: Tensor, after: Tensor, flow: Tensor) -> Tensor:
     """Each window's mean difference after alignment."""
-    return _blurred((warped(before, flow)[0] - after).abs().mean(1, keepdim=True))
+    return blurred((warped(before, flow)[0] - after).abs().mean(1, keepdim=True))
 
 
 def _linearised(pair: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,10 +82,28 @@ def camera_motion(before: Tensor, after: Tensor) -> Tensor:
     for pair, pixel in _pyramid(before, after):
         for _ in range(2 * ROUNDS):
             gradient, error = _linearised(pair, shift / pixel)
-            weights = 1 / (1 + _blurred(error.square()) / OUTLIER**2)
+            # Windows count alike, or one vivid thing would outvote a pale background.
+            contrast = blurred(gradient.square().sum(1, keepdim=True)) + DAMPING
+            weights = DAMPING / contrast / (1 + blurred(error.square()) / contrast / OUTLIER**2)
             sums = (weights * _products(gradient, error)).mean((2, 3), keepdim=True)
             shift = shift + pixel * _solved(sums, DAMPING**2)
     return shift
+
+
+def _background(before: Tensor, after: Tensor, shift: Tensor, flow: Tensor) -> Tensor:
+    """The zoom and turn that fit most of the flow, if they clearly beat the shift alone."""
+    y, x = torch.meshgrid(*(torch.linspace(-1, 1, side) for side in flow.shape[2:]), indexing="ij")
+    basis = torch.stack([y, x, torch.ones_like(x)])
+    places, moves = (maps[:, ::4, ::4].flatten(1).T for maps in (basis, flow[0] - shift[0]))
+    weights = torch.ones(len(places), 1)
+    for _ in range(2 * ROUNDS):
+        fit = torch.linalg.pinv(places.T @ (weights * places)) @ places.T @ (weights * moves)
+        weights = 1 / (
+            1 + (places @ fit - moves).square().sum(1, keepdim=True) / (OUTLIER / 2) ** 2
+        )
+    affine = shift + torch.einsum("kc,khw->chw", fit, basis)
+    errors = [mismatch(before, after, each).sqrt().mean() for each in (affine, shift)]
+    return affine if errors[0] < CLEARLY * errors[1] else shift
 
 
 def optical_flow(before: Tensor, after: Tensor, shift: Tensor) -> Tensor:
@@ -90,9 +113,10 @@ def optical_flow(before: Tensor, after: Tensor, shift: Tensor) -> Tensor:
         flow = resized(flow, pair.shape[2:]) / pixel
         for _ in range(ROUNDS):
             gradient, error = _linearised(pair, flow)
-            sums = _blurred(_products(gradient, error + (gradient * flow).sum(1, keepdim=True)))
-            flow = _solved(sums, DAMPING, _blurred(flow))
+            sums = blurred(_products(gradient, error + (gradient * flow).sum(1, keepdim=True)))
+            flow = _solved(sums, DAMPING, blurred(flow))
         flow = flow * pixel
     flow = resized(flow, after.shape[2:])
-    gain = _blurred(mismatch(before, after, shift) - mismatch(before, after, flow))
-    return shift.lerp(flow, ((gain - GAIN[0]) / (GAIN[1] - GAIN[0])).clamp(0, 1))
+    background = _background(before, after, shift, flow)
+    gain = blurred(mismatch(before, after, background) - mismatch(before, after, flow))
+    return background.lerp(flow, ramp(gain, *GAIN))

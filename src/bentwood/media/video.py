@@ -1,4 +1,4 @@
-"""Write frames to a GIF, an MP4 or a folder, as they come."""
+"""Write frames to a GIF, an MP4, an MKV or a folder, as they come."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from bentwood.core.errors import InputError, extra, first_line
 from bentwood.core.files import atomic
@@ -18,12 +19,20 @@ from bentwood.media.clips import Frame, opened
 from bentwood.media.images import flattened, save_image
 from bentwood.media.sound import RATE, stereo_frames
 
-FORMATS = {".gif": "gif", ".mp4": "mp4"}
+FORMATS = {".gif": "gif", ".mp4": "mp4", ".mkv": "matroska"}
 MOST_FRAMES = 100_000
 TICK = Fraction(1, 90_000)  # of a second
 SHORTEST_GIF_FRAME = Fraction(1, 50)  # browsers slow a faster one down
 COPIED = ("aac", "ac3", "eac3", "alac")
 BT601 = 6  # the matrix that FFmpeg converts with, which players must be told
+TO_YUV = np.float32([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
+# x264 spends few bits on colour and varies its quantiser, so a texture that pans would flicker.
+STEADY = {
+    "crf": "11",
+    "x264-params": "qcomp=1:aq-mode=0:mbtree=0:psy=0:bframes=0:chroma-qp-offset=-12"
+    ":vbv-maxrate=50000:vbv-bufsize=50000",
+}
+COLOUR_BLUR = 1.5  # pixels
 
 
 def _gif_frame(av: Any, image: Image.Image) -> Any:
@@ -33,10 +42,20 @@ def _gif_frame(av: Any, image: Image.Image) -> Any:
     return av.VideoFrame.from_ndarray((np.asarray(indexed), palette), format="pal8")
 
 
-def _mp4_frame(av: Any, image: Image.Image) -> Any:
+def _h264_frame(av: Any, image: Image.Image) -> Any:
     """H.264 needs even sides."""
     pads = (0, image.height % 2), (0, image.width % 2), (0, 0)
     return av.VideoFrame.from_ndarray(np.pad(np.asarray(image), pads, "edge"), format="rgb24")
+
+
+def _soft_frame(av: Any, image: Image.Image) -> Any:
+    """Players need colour at half size, where all but soft colour aliases as it moves."""
+    rgb = _h264_frame(av, image).to_ndarray()
+    luma, *chroma = np.tensordot(TO_YUV / 255, rgb, (1, 2))
+    blurred = ndimage.gaussian_filter(chroma, (0, COLOUR_BLUR, COLOUR_BLUR))[..., ::2]
+    halved = (blurred[:, ::2] + blurred[:, 1::2]) / 2  # sited left and between rows, as in H.264
+    planes = np.concatenate([16 + luma.ravel(), 128 + halved.ravel()]).round().astype(np.uint8)
+    return av.VideoFrame.from_ndarray(planes.reshape(-1, rgb.shape[1]), format="yuv420p")
 
 
 class _Soundtrack:
@@ -98,11 +117,12 @@ def check_new(path: Path) -> None:
         raise InputError(f"{path} exists; choose another name, or delete it.")
 
 
-def _video_stream(container: Any, kind: str, fps: Fraction, first: Any) -> Any:
+def _video_stream(container: Any, kind: str, fps: Fraction, first: Any, steady: bool) -> Any:
     if kind == "gif":
         video = container.add_stream("gif", fps, pix_fmt="pal8")
     else:
-        video = container.add_stream("libx264", fps, {"crf": "17"}, pix_fmt="yuv420p")
+        options, planes = STEADY if steady else {"crf": "17"}, "420" if kind == "mp4" else "444"
+        video = container.add_stream("libx264", fps, options, pix_fmt=f"yuv{planes}p")
         video.codec_context.colorspace = BT601
     video.width, video.height, video.codec_context.time_base = first.width, first.height, TICK
     return video
@@ -114,11 +134,15 @@ def write_video(
     fps: Fraction,
     sound: Path | None,
     comment: str,
-    in_step: bool = False,
+    from_video: bool = False,
 ) -> None:
-    """Each frame keeps its time. With `in_step`, `sound` is the video that they came from."""
+    """Each frame keeps its time. An MKV has colour at full size.
+
+    Frames that are `from_video` are coded to hold still, and `sound` is the video itself.
+    """
     av, kind, frames = extra("av", "video"), FORMATS[path.suffix.lower()], iter(frames)
-    convert = _gif_frame if kind == "gif" else _mp4_frame
+    convert = _soft_frame if kind == "mp4" and from_video else _h264_frame
+    convert = _gif_frame if kind == "gif" else convert
     options = {"movflags": "+faststart"} if kind == "mp4" else {}
     durations: dict[int, int] = {}  # by time, of the frames that the encoder holds
 
@@ -133,10 +157,11 @@ def write_video(
         try:
             with av.open(str(scratch.absolute()), "w", kind, options=options) as container:
                 container.metadata["comment"] = comment
-                video = _video_stream(container, kind, fps, convert(av, first.image.convert("RGB")))
-                if sound and kind == "mp4" and in_step:
+                sample = convert(av, first.image.convert("RGB"))
+                video = _video_stream(container, kind, fps, sample, from_video)
+                if sound and kind != "gif" and from_video:
                     track = _own_track(av, container, sound, first.start, stack)
-                elif sound and kind == "mp4":
+                elif sound and kind != "gif":
                     track = _Soundtrack(av, container, sound, Fraction(0))
                 for image, start, duration in chain([first], frames):
                     if (time := round((start - first.start) / TICK)) < free:

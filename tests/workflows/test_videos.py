@@ -1,5 +1,6 @@
 """Bending videos and folders."""
 
+from itertools import count
 from pathlib import Path
 
 import av
@@ -71,6 +72,14 @@ def test_the_sound_stays_in_step(unbent, tmp_path, name, sound, first, late):
     assert times(out) == pytest.approx(times(clip) - times(clip)[0], abs=1e-4)
 
 
+@pytest.mark.parametrize(("name", "sound"), [("a.mp4", "aac"), ("a.mov", "pcm_s16le")])
+def test_an_mkv_keeps_the_sound_in_step(unbent, tmp_path, name, sound):
+    clip = write_clip(tmp_path / name, [SMALL] * 15, sound=sound)
+    out = bend_video(None, GLASS, clip, tmp_path / "out.mkv")
+    assert tone_after_first_frame(out) == pytest.approx(tone_after_first_frame(clip), abs=0.005)
+    assert np.diff(times(out)) == pytest.approx(np.diff(times(clip)), abs=1e-3)
+
+
 @pytest.mark.parametrize("sound", ["ac3", "eac3", "alac"])
 def test_other_sounds_that_an_mp4_holds_are_copied(unbent, tmp_path, sound):
     clip = write_clip(tmp_path / "a.mov", [SMALL] * 3, sound=sound)
@@ -90,10 +99,13 @@ def test_frames_go_in_and_out_in_order(unbent, tmp_path):
 
 
 def test_frames_stream(model):
-    taken = []
-    frames = (taken.append(n) or Frame(Image.fromarray(SMALL), n, 1) for n in range(100))
-    next(videos.bent_frames(model, videos.load_bend(GLASS), frames, None, 1024))
-    assert taken == [0]
+    class Endless:
+        def __iter__(self):
+            return (Frame(Image.fromarray(SMALL), number, 1) for number in count())
+
+    assert (
+        next(videos.bent_frames(model, videos.load_bend(GLASS), Endless(), None, 1024)).start == 0
+    )
 
 
 @pytest.mark.parametrize("speed", [(0, 3), pytest.param((0.6, 2.3), marks=pytest.mark.slow)])

@@ -17,7 +17,7 @@ def video(
     clip: Annotated[Path, Argument(help="A video, or a folder of frames.", show_default=False)],
     bends: Annotated[list[str], Argument(help="A decoder's bend files; several form a chain.")],
     out: Annotated[
-        Path | None, Option(help="An .mp4 or .gif file, or a new folder; out/CLIP-bent.mp4.")
+        Path | None, Option(help="An .mp4, .mkv or .gif, or a new folder; out/CLIP-bent.mp4.")
     ] = None,
     strength: Strength = 1.0,
     mask: MaskFile = None,

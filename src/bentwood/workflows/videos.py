@@ -10,31 +10,34 @@ from bentwood.bending.bend import Bend, load_bend
 from bentwood.core.errors import InputError, check_choice, check_whole, memory_errors
 from bentwood.core.files import claimed
 from bentwood.core.runs import paced
-from bentwood.media.clips import USUAL_FPS, Clip, Frame
-from bentwood.media.images import LONGEST_SIDE, images_in, open_image
+from bentwood.media.clips import USUAL_FPS, Clip, Frame, Stills
+from bentwood.media.images import LONGEST_SIDE, images_in
 from bentwood.media.masks import Mask, read_mask
 from bentwood.media.steady import Steadier
 from bentwood.media.video import FORMATS, MOST_FRAMES, check_new, write_frames, write_video
 from bentwood.workflows.photographs import MOST_PIXELS, Photograph, Roundtrip
 
 
-def bent_frames(
-    model: Any, bend: Bend, frames: Iterable[Frame], mask: Mask | None, resolution: int
-) -> Iterator[Frame]:
-    """The bend's texture moves with the scene, and its change is smoothed along the motion."""
-    steadier, size, since = Steadier(), None, 0.0
-    values = None if mask is None else read_mask(mask)
+def _of_one_size(frames: Iterable[Frame]) -> Iterator[Frame]:
+    size = None
     for number, frame in enumerate(frames, 1):
         if frame.image.size != (size := size or frame.image.size):
             raise InputError(
                 f"Frame {number} is not {size[0]} x {size[1]}; give frames of one size."
             )
+        yield frame
+
+
+def bent_frames(
+    model: Any, bend: Bend, frames: Clip | Stills, mask: Mask | None, resolution: int
+) -> Iterator[Frame]:
+    """The bend's texture moves with the scene. The frames are read twice, once ahead."""
+    ahead = (Photograph(frame.image, None, resolution).small for frame in _of_one_size(frames))
+    steadied = Steadier(lambda small, pan: Roundtrip(model, small, pan).change(bend), ahead)
+    values, since = None if mask is None else read_mask(mask), 0.0
+    for frame in _of_one_size(frames):
         photograph = Photograph(frame.image, values, resolution)
-        pan = steadier.follow(photograph.small, since)
-        change = Roundtrip(model, photograph.small, pan).change(bend)
-        image = photograph.changed(
-            None if change is None else steadier.steadied(change), bend.cover
-        )
+        image = photograph.changed(steadied(photograph.small, since), bend.cover)
         since = float(frame.duration)
         yield frame._replace(image=image)
 
@@ -57,20 +60,18 @@ def bend_video(
     Args:
         model, bend, strength, mask, scale, resolution: as for `bend_picture`.
         video: a file, or a folder of frames.
-        out: a new .mp4 or .gif file; or, with no ending, a new folder of PNG frames.
+        out: a new .mp4, .mkv or .gif file; or, with no ending, a new folder of PNG frames.
         fps: of a folder of frames; 25.
     """
     source, out = Path(video).expanduser(), Path(out).expanduser()
     bend = load_bend(bend).scaled(scale)
     if out.suffix:
         check_choice("video ending", out.suffix.lower(), FORMATS)
-    frames: Iterable[Frame]
+    frames: Clip | Stills
     if source.is_dir():
         check_whole("fps", fps := USUAL_FPS if fps is None else fps, 1, 120)
         files, rate, sound = images_in(source), Fraction(fps), None
-        images = (open_image(file, most_pixels=MOST_PIXELS) for file in files)
-        frames = (Frame(image, i / rate, 1 / rate) for i, image in enumerate(images))
-        count = len(files)
+        frames, count = Stills(files, rate, MOST_PIXELS), len(files)
     elif fps is not None:
         raise InputError("A video keeps its own timing; drop fps.")
     else:
@@ -91,7 +92,7 @@ def bend_video(
     with claimed(out):
         check_new(out)
         if out.suffix:
-            write_video(out, shown, rate, sound, json.dumps(settings), in_step=True)
+            write_video(out, shown, rate, sound, json.dumps(settings), from_video=True)
         else:
             write_frames(out, shown, settings)
     return out

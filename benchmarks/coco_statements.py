@@ -59,7 +59,8 @@ class Remembering:
     """Detects once for all of an image's statements."""
 
     def __init__(self, detector):
-        self.detector, self.labels, self.image = detector, detector.labels, None
+        self.detector, self.image = detector, None
+        self.labels, self.kind = detector.labels, detector.kind
 
     def __call__(self, image, threshold):
         if image is not self.image:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from bentwood import evaluate
 from bentwood.evaluation.cases import cases_for
-from bentwood.evaluation.export import compbench_files, export
+from bentwood.evaluation.export import compbench_files, export, geneval_files
 from bentwood.evaluation.folder import Arm, Folder
 from bentwood.evaluation.measure import measure
 from bentwood.evaluation.methods.imported import Imported
@@ -64,6 +64,12 @@ def test_genevals_layout(folder, cli, tmp_path):
         images = sorted(tmp_path.glob(f"g/{name}/0000[01]/samples/0000[01].png"))
         assert [file.read_bytes() for file in images] == contents(folder, method)
     assert "is in the way" in cli("export", folder.path, "--layout=geneval", "--out=g", code=1)[1]
+
+
+def test_classes_get_the_names_that_geneval_knows():
+    case = {"prompt": "a sofa", "geneval": {"include": [{"class": "sofa", "count": 1}]}}
+    _, line = next(geneval_files([case]))
+    assert json.loads(line)["include"] == [{"class": "couch", "count": 1}]
 
 
 def test_compbenchs_layout(folder, tmp_path):

@@ -36,11 +36,13 @@ BOUND = {"include": [CAT | {"color": "red"}, DOG | {"color": "blue"}]}
 class Painted(GenEvalCheck):
     """Detections and their colours are given."""
 
-    def __init__(self, colours, labels=("cat", "dog", "mouse", "teddy bear", "hat")):
+    def __init__(
+        self, colours, labels=("cat", "dog", "mouse", "teddy bear", "hat"), kind="mask2former"
+    ):
         def detect(image, threshold):
             return list(colours)
 
-        detect.labels = dict(enumerate(labels))
+        detect.labels, detect.kind = dict(enumerate(labels)), kind
         super().__init__(detect, critic=True)
         self.colours = {instance.box: colour for instance, colour in colours.items()}
 
@@ -100,6 +102,13 @@ def test_the_rules(line, things, right, tmp_path):
     assert row(*things)(PHOTO, case).right is right
 
 
+@pytest.mark.parametrize(("kind", "seen"), [("mask2former", False), ("detr", True)])
+def test_each_detector_has_its_threshold_but_for_counting(kind, seen, tmp_path):
+    check = Painted({Instance("cat", 0.2, (n, 0, 9, 9)): "red" for n in (0, 1)}, kind=kind)
+    cases = cases_for(lines(tmp_path, {"include": [CAT]}, TWO_CATS))
+    assert [check(PHOTO, case).right for case in cases] == [seen, False]
+
+
 @pytest.mark.parametrize(
     ("box", "where"),
     [
@@ -141,6 +150,9 @@ def test_rules_from_a_prompts_words(prompt, right):
         ({"include": [CAT | {"color": "orange"}, DOG]}, None, True),
         (DOG_RIGHT, None, False),
         ({"prompt": "a red cat on the left of a blue dog"}, None, False),
+        ({"prompt": "a red cat on the left and a blue dog on the right"}, None, False),
+        ({"prompt": "a red cat under a blue dog"}, None, False),
+        ({"prompt": "a red cat and no dog"}, False, False),
         ({"prompt": "four cats and a dog"}, False, False),
     ],
 )
@@ -227,6 +239,14 @@ def test_a_mask_lies_where_its_object_does(tmp_path):
     assert (found.label, found.box, found.mask.sum()) == ("dog", box, 90 * 25)
 
 
+def test_a_class_that_the_detector_lacks_is_told_of_beforehand(detr, tmp_path):
+    typo = {"prompt": "a dgo", "include": [{"class": "dgo"}]}
+    cases = cases_for(lines(tmp_path, TWO_CATS, typo))
+    scorer = Scorer("geneval", None, None, "cpu", detr)
+    assert scorer.note_on(cases).startswith("1 of 2 cases, such as 'a dgo'")
+    assert scorer.note_on(cases[:1]) is None
+
+
 def test_a_model_that_is_no_detector(clip, tmp_path):
     with refused("is a clip model"):
         ObjectDetector(clip)
@@ -246,6 +266,7 @@ def test_genevals_lines_choose_its_check(detr, clip, tmp_path):
     assert evaluate(*given, critic=clip, object_detector=detr, **options).rows[1].right.count == 3
     folder = Folder.open(tmp_path / "e")
     assert (folder.settings["check"], folder.settings["source"]) == ("geneval", "lines.jsonl")
+    assert "needs 0.1, not GenEval" in (folder.path / "report.html").read_text("utf-8")
     tasks = [read_json(folder.scores(index, Arm("guided")))["task"] for index in range(3)]
     assert tasks == ["color_attr", "counting", "mine"]
     lines(tmp_path, BOUND, {"include": TWO_CATS["include"]}, {"include": [{"class": "couch"}]})
@@ -311,7 +332,7 @@ def test_the_rules_are_genevals_own(tmp_path):
 
 @pytest.mark.slow
 def test_a_real_critic_reads_the_colour_inside_the_mask():
-    check = GenEvalCheck(SimpleNamespace(labels={}), Critic(DEFAULT_CRITIC))
+    check = GenEvalCheck(SimpleNamespace(labels={}, kind="detr"), Critic(DEFAULT_CRITIC))
     image = Image.new("RGB", (128, 64), "red")
     image.paste("blue", (64, 0, 128, 64))
     left = np.arange(128) < np.full((64, 1), 64)

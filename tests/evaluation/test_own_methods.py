@@ -271,6 +271,13 @@ def test_a_folders_images_meet_their_prompts(names, tmp_path):
         Imported.open(tmp_path, cases_for(PROMPTS, count=3))
 
 
+def test_accents_match_as_macos_spells_them(tmp_path):
+    lay_out(tmp_path, names := ["un the\u0301_0.png", "a cafe\u0301_1.png"])
+    cases = cases_for(["un th\u00e9", "a caf\u00e9"])
+    files = Imported.open(tmp_path, cases).files
+    assert [files[case].name for case in cases] == names
+
+
 def test_our_own_images_are_matched_by_prompt_and_seed(cli, tmp_path):
     options = "--model=builtin", "--steps=1", "--count=3"
     made = [line for line in cli("generate", PROMPTS[0], *options)[0] if line.endswith(".png")]

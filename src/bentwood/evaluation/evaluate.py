@@ -167,6 +167,9 @@ def evaluate(
     }
     device = str(pipe._execution_device)
     scorer = Scorer(check, settings["critic"], settings["features"], device, str(object_detector))
+    settings["threshold"] = scorer.threshold
+    if unchecked := scorer.note_on(cases):
+        say(unchecked)
     first = this_process().rank == 0
     with Folder.claim(Path(out).expanduser(), settings) as folder, ExitStack() as stack:
         for function in (method for method in chosen.values() if isinstance(method, Function)):

@@ -12,6 +12,8 @@ from typing import Any
 from bentwood.core.errors import InputError, check_choice
 from bentwood.evaluation.cases import by_prompt
 from bentwood.evaluation.folder import Arm, Folder
+from bentwood.evaluation.geneval import read_rules
+from bentwood.evaluation.metrics.geneval_check import renamed
 from bentwood.media.images import image_settings
 from bentwood.prompts.weights import without_markup
 
@@ -31,7 +33,8 @@ def geneval_files(cases: Sequence[Told]) -> Files:
                 f"GenEval has no rules for {case['prompt'][:60]!r}; evaluate on its "
                 "evaluation_metadata.jsonl, or on lines with an include."
             )
-        lines.append(json.dumps(case["geneval"] | {"prompt": case["prompt"]}))
+        rules = renamed(read_rules(json.dumps(case["geneval"])))
+        lines.append(json.dumps(rules.as_json() | {"prompt": case["prompt"]}))
     for number, group in enumerate(by_prompt(lines)):
         yield f"{number:05}/metadata.jsonl", lines[group[0]]
         for sample, index in enumerate(group):

@@ -75,6 +75,7 @@ class ObjectDetector:
             self._model = _load(source).to(self._device).eval()
             self._mean, self._std = pixel_statistics(source, self._device)
         self.labels: dict[int, str] = self._model.config.id2label
+        self.kind: str = self._model.config.model_type
 
     def _pixels(self, image: Image.Image) -> Tensor:
         scale = min(SHORT_SIDE / min(image.size), LONG_SIDE / max(image.size))
@@ -111,5 +112,5 @@ class ObjectDetector:
     @torch.no_grad()
     def __call__(self, image: Image.Image, threshold: float) -> list[Instance]:
         """The objects of an RGB image that score above `threshold`."""
-        find = self._boxes if self._model.config.model_type == "detr" else self._masks
+        find = self._boxes if self.kind == "detr" else self._masks
         return list(find(image, threshold))

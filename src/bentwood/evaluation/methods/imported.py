@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,8 +25,9 @@ def _in_number_order(file: Path) -> list[str | int]:
 
 
 def _key(prompt: object) -> str:
-    """File names lose a prompt's punctuation, or have underscores for its spaces."""
-    return " ".join(re.findall(r"[^\W_]+", str(prompt).casefold())) or str(prompt)
+    """File names lose a prompt's punctuation, have underscores for spaces, or split its accents."""
+    text = unicodedata.normalize("NFC", str(prompt))
+    return " ".join(re.findall(r"[^\W_]+", text.casefold())) or text
 
 
 def _claims(file: Path) -> list[object]:

@@ -17,6 +17,8 @@ from bentwood.models.critics import Critic
 from bentwood.models.object_detectors import Instance, ObjectDetector
 from bentwood.prompts.weights import without_markup
 
+# GenEval's threshold is for Mask2Former. DETR's was calibrated on COCO photographs.
+THRESHOLDS = {"mask2former": THRESHOLD, "detr": 0.1}
 BACKDROP = "#999"
 TEMPLATES = ("a photo of a {0} {1}", "a photo of a {0}-colored {1}", "a photo of a {0} object")
 # GenEval's names for the classes that COCO, or a model's labels after Pascal VOC, call otherwise.
@@ -41,13 +43,19 @@ def class_name(label: str) -> str:
     return NAMES.get(label.lower(), label.lower())
 
 
-def _renamed(clauses: tuple[Clause, ...]) -> tuple[Clause, ...]:
-    return tuple(replace(clause, name=class_name(clause.name)) for clause in clauses)
+def renamed(rules: Rules) -> Rules:
+    """With GenEval's names for the classes."""
+    include, exclude = (
+        tuple(replace(clause, name=class_name(clause.name)) for clause in clauses)
+        for clauses in (rules.include, rules.exclude)
+    )
+    return replace(rules, include=include, exclude=exclude)
 
 
 class GenEvalCheck:
     def __init__(self, detector: ObjectDetector, critic: Critic | None) -> None:
         self._detector, self._critic = detector, critic
+        self.threshold = THRESHOLDS[detector.kind]
         self._classes = {*map(class_name, detector.labels.values())} - {*UNTRAINED}
 
     def _from_words(self, case: Case) -> Rules | None:
@@ -81,7 +89,7 @@ class GenEvalCheck:
         """None if the case asks for anything that cannot be checked."""
         if not (rules := case.rules or self._from_words(case)) or rules.unread:
             return None
-        rules = replace(rules, include=_renamed(rules.include), exclude=_renamed(rules.exclude))
+        rules = renamed(rules)
         return rules if all(map(self._can_check, rules.include + rules.exclude)) else None
 
     @torch.no_grad()
@@ -102,8 +110,9 @@ class GenEvalCheck:
     def __call__(self, image: Image.Image, case: Case) -> Verdict:
         if not (rules := self.rules_for(case)):
             return UNKNOWN
-        named = [replace(i, label=class_name(i.label)) for i in self._detector(image, THRESHOLD)]
-        found = confident(named, rules.task)
+        instances = self._detector(image, self.threshold)
+        named = [replace(instance, label=class_name(instance.label)) for instance in instances]
+        found = confident(named, rules.task, self.threshold)
         present, faults = apply_rules(rules, found, partial(self.colour_of, image))
         seen = ", ".join(f"{len(group)} {name}" for name, group in found.items())
         return Verdict(present, not faults, "; ".join(faults) or seen)

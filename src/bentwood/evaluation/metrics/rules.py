@@ -14,8 +14,8 @@ Found = Mapping[str, Sequence[Instance]]  # by class, the most confident first
 ColourOf = Callable[[Instance], str]
 
 
-def confident(instances: Sequence[Instance], task: str) -> Found:
-    threshold = COUNTING_THRESHOLD if task == "counting" else THRESHOLD
+def confident(instances: Sequence[Instance], task: str, threshold: float) -> Found:
+    threshold = COUNTING_THRESHOLD if task == "counting" else threshold
     found: dict[str, list[Instance]] = {}
     for instance in sorted(instances, key=lambda instance: -instance.score):
         if instance.score > threshold:

@@ -22,7 +22,12 @@ from bentwood.models.object_detectors import ObjectDetector
 from bentwood.prompts.files import Wanted
 from bentwood.prompts.weights import without_markup
 
-POSITION = re.compile(r"\b((left|right|top|bottom) of|above|below)\b", re.IGNORECASE)
+POSITION = re.compile(
+    r"\b((left|right|top|bottom|front) of|(on|to|at) the (left|right)|above|below|beneath|behind"
+    r"|under(neath)?)\b",
+    re.IGNORECASE,
+)
+ABSENCE = re.compile(r"\b(no|without)\b", re.IGNORECASE)
 
 
 def change(a: Tensor, b: Tensor) -> float:
@@ -38,7 +43,8 @@ def _of_objects(
 
     def checked(image: Image.Image, case: Case) -> Verdict:
         if not (rules := case.rules):
-            return UNKNOWN if POSITION.search(case.prompt) else check(image, case.wanted)
+            hidden = POSITION.search(case.prompt) or (not exact and ABSENCE.search(case.prompt))
+            return UNKNOWN if hidden else check(image, case.wanted)
         unseen = rules.has_position or rules.unread or (rules.exclude and not exact)
         return UNKNOWN if unseen or not rules.include else check(image, case.wanted)
 
@@ -58,14 +64,27 @@ class Scorer:
         self._critic = loaded = Critic(critic, device=device) if critic else None
         self.features = Features(features, device) if features else None
         self._check: Callable[[Image.Image, Case], Verdict]
+        self.threshold: float | None = None  # of the object detector's scores
         if check == "geneval":
-            self._check = GenEvalCheck(ObjectDetector(object_detector, device), loaded)
+            self._check = geneval = GenEvalCheck(ObjectDetector(object_detector, device), loaded)
+            self.threshold = geneval.threshold
         elif check == "judge":
             self._check = _of_objects(JudgeCheck(), exact=True)
         elif loaded:
             self._check = _of_objects(CriticCheck(loaded), exact=False)
         else:
             raise InputError("Only the built-in scenes can be checked with no critic; name one.")
+
+    def note_on(self, cases: Sequence[Case]) -> str | None:
+        """A misspelt class is best heard of before the images are made."""
+        if not isinstance(check := self._check, GenEvalCheck):
+            return None
+        if not (left := [case.prompt for case in cases if not check.rules_for(case)]):
+            return None
+        return (
+            f"{len(left):,} of {len(cases):,} cases, such as {left[0][:60]!r}, ask for something "
+            "that GenEval's check cannot see; the rates leave them out."
+        )
 
     def _task(self, case: Case) -> dict[str, str]:
         derived = self._check.rules_for(case) if isinstance(self._check, GenEvalCheck) else None

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from bentwood.evaluation.metrics.rates import Estimate
+from bentwood.evaluation.metrics.rules import THRESHOLD
 from bentwood.evaluation.report.figures import Row
 
 METHODS = {
@@ -142,4 +143,6 @@ def task_columns(rows: Sequence[Row]) -> list[Column]:
 
 def meaning(column: Column, settings: Mapping[str, Any]) -> str:
     check = CHECKS[settings["check"]].format_map(settings)
+    if (threshold := settings.get("threshold")) not in (None, THRESHOLD):
+        check += f" Outside counting, a detection needs {threshold}, not GenEval's {THRESHOLD}."
     return column.meaning.format_map({**settings, "check": check})

@@ -53,7 +53,8 @@ def is_cut(wrong: Tensor) -> bool:
 
 def keyframes(frames: Iterable[Tensor]) -> Iterator[tuple[View, bool]]:
     """Each, and whether it is the last of its shot."""
-    key = view = None
+    key: View | None = None
+    view: View | None = None
     for pixels in frames:
         before, view = view, next_view(view, pixels)
         if before is None or key is None:

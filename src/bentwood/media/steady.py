@@ -63,8 +63,8 @@ def _depth(view: View, other: View) -> Tensor:
 def _patches(stale: Tensor) -> Tensor:
     """1 in and beside every patch that is a good part stale, with soft edges."""
     size = stale.shape[2:]
-    grid = [math.ceil(PATCHES * side / max(size)) for side in size]
-    chosen = (F.adaptive_avg_pool2d(stale, grid) > 0.25).float()
+    rows, columns = (math.ceil(PATCHES * side / max(size)) for side in size)
+    chosen = (F.adaptive_avg_pool2d(stale, (rows, columns)) > 0.25).float()
     return resized(F.max_pool2d(chosen, 3, 1, 1), size)
 
 

@@ -25,7 +25,7 @@ TICK = Fraction(1, 90_000)  # of a second
 SHORTEST_GIF_FRAME = Fraction(1, 50)  # browsers slow a faster one down
 COPIED = ("aac", "ac3", "eac3", "alac")
 BT601 = 6  # the matrix that FFmpeg converts with, which players must be told
-TO_YUV = np.float32([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
+TO_YUV = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
 # x264 spends few bits on colour and varies its quantiser, so a texture that pans would flicker.
 STEADY = {
     "crf": "11",

@@ -18,6 +18,16 @@ ALL = slice(None)
 Grid = tuple[int, int]
 
 
+def split_heads(states: Tensor, heads: int) -> Tensor:
+    """From (rows, positions, channels) to (rows, heads, positions, channels), as a view."""
+    rows, positions, _ = states.shape
+    return states.view(rows, positions, heads, -1).transpose(1, 2)
+
+
+def join_heads(states: Tensor) -> Tensor:
+    return states.transpose(1, 2).flatten(2)
+
+
 @dataclass(slots=True)
 class Attention:
     """One attention call that is yet to run, as (rows, heads, positions, channels) tensors."""
@@ -37,7 +47,7 @@ class Attention:
 
     def split(self, projected: Tensor) -> Tensor:
         """Other keys (rows, tokens, channels), divided among this call's heads."""
-        return projected.unflatten(-1, (self.key.shape[1], -1)).transpose(1, 2)
+        return split_heads(projected, self.key.shape[1])
 
     def logits(self, rows: slice, key: Tensor | None = None) -> Tensor:
         """(rows, heads, pixels, tokens) in float32. The mask is for the text's own keys only."""

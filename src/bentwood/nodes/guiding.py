@@ -19,19 +19,20 @@ from bentwood.hosts.comfyui.steering import guide_of, guided, with_lora
 from bentwood.hosts.comfyui.tokens import readable
 from bentwood.media.images import to_images
 from bentwood.models import BUILTIN, SHIPPED_LORAS, lora_file
-from bentwood.models.card import FOLDER
+from bentwood.models.card import FOLDER, builtin_card
 from bentwood.nodes.node import GUIDED, OBJECT, Node, field, number, shown
 from bentwood.workflows.explain import explain
 
 Places = dict[str, Any]
 PLACES = field("BENTWOOD_PLACES", "Where objects go, from Object Box and Object Mask.")
+_CARD = builtin_card()
 
 
 class BuiltinModel(Node):
-    """A small model that needs no download. It draws a cat, tiger, dog, bear, apple, pear, car
-    or truck, in red, yellow, green, blue, purple or white, from the latent that it gives."""
+    """A small model that needs no download. Sample it from the latent that it gives."""
 
     TITLE, RETURN_TYPES = "Built-in Model", ("MODEL", "CLIP", "VAE", "LATENT")
+    DESCRIPTION = f"Its things: {', '.join(_CARD.things)}. Its colours: {', '.join(_CARD.colours)}."
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:

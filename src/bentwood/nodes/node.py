@@ -6,15 +6,15 @@ Input = tuple[Any, dict[str, Any]]
 
 
 class Node:
-    """Its docstring is its description, and `run` does its work."""
+    """Its docstring opens its description, and `run` does its work."""
 
     CATEGORY, FUNCTION = "bentwood", "run"
     TITLE: ClassVar[str]
-    DESCRIPTION: ClassVar[str]
+    DESCRIPTION: ClassVar[str] = ""
     RETURN_TYPES: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
-        cls.DESCRIPTION = " ".join((cls.__doc__ or "").split())
+        cls.DESCRIPTION = " ".join(f"{cls.__doc__} {cls.DESCRIPTION}".split())
 
 
 def field(kind: Any, tooltip: str, **options: Any) -> Input:

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from itertools import pairwise
+from unittest.mock import patch
 
 import diffusers
 import pytest
@@ -133,6 +134,19 @@ def test_the_short_way_is_the_stock_processor_bit_for_bit(pipe, monkeypatch):
     monkeypatch.setattr(PlainAttention, "takes", lambda *_: False)
     with guide(pipe, boxes=BOXES, preset=Settings(end=0)):
         assert torch.equal(run_small(pipe), short)
+
+
+def test_a_text_that_a_callback_changes_in_place_is_projected_again(pipe):
+    def halve(pipe, step, timestep, tensors):
+        tensors["prompt_embeds"][0] *= 0.5  # the negative's row
+        return tensors
+
+    options = {"callback_on_step_end_tensor_inputs": ["prompt_embeds"]}
+    options |= {"callback_on_step_end": halve}
+    with guide(pipe, boxes=BOXES):
+        short = run_small(pipe, **options)
+    with guide(pipe, boxes=BOXES), patch.object(PlainAttention, "takes", return_value=False):
+        assert torch.equal(run_small(pipe, **options), short)
 
 
 @pytest.mark.parametrize("make", [tiny.sd, sd3, flux])

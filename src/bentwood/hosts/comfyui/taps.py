@@ -10,21 +10,12 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from bentwood.detection.attention import Attention
+from bentwood.detection.attention import Attention, join_heads, split_heads
 
 OVERRIDE = "optimized_attention_override"
 _PARAMETERS = "q k v heads mask attn_precision skip_reshape skip_output_reshape".split()
 
 Listener = Callable[[Attention], Tensor]
-
-
-def _split(x: Tensor, heads: int) -> Tensor:
-    """From (rows, positions, channels) to (rows, heads, positions, channels)."""
-    return x.reshape(*x.shape[:2], heads, -1).transpose(1, 2)
-
-
-def _joined(x: Tensor) -> Tensor:
-    return x.transpose(1, 2).flatten(2)
 
 
 class Tap(ABC):
@@ -95,11 +86,11 @@ class CrossTap(Tap):
         rows = len(projected[0])
         query, *text = (x.view(rows, -1, x.shape[-1]) for x in projected)  # PixArt's text is flat
         key, value = text if len(text) > 1 else text[0].chunk(2, -1)
-        query, key, value = (_split(x, heads) for x in (query, key, value))
+        query, key, value = (split_heads(x, heads) for x in (query, key, value))
         call = Attention(
-            query, key, value, None, key.shape[-1] ** -0.5, partial(_split, *args, heads)
+            query, key, value, None, key.shape[-1] ** -0.5, partial(split_heads, *args, heads)
         )
-        return _joined(self._heard(listener, call))
+        return join_heads(self._heard(listener, call))
 
 
 class JointTap(Tap):
@@ -122,12 +113,12 @@ class JointTap(Tap):
         given = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         heads, mask, by_head = given["heads"], given.get("mask"), given.get("skip_output_reshape")
         query, key, value = (
-            given[part] if given.get("skip_reshape") else _split(given[part], heads)
+            given[part] if given.get("skip_reshape") else split_heads(given[part], heads)
             for part in "qkv"
         )
         if mask is not None and mask.ndim < 4:
             mask = mask[None, None] if mask.ndim == 2 else mask[:, None]
         scale = given.get("scale") or key.shape[-1] ** -0.5
-        stock = run if by_head else lambda: _split(run(), heads)
+        stock = run if by_head else lambda: split_heads(run(), heads)
         output = self._heard(listener, Attention(query, key, value, mask, scale, stock))
-        return output if by_head else _joined(output)
+        return output if by_head else join_heads(output)

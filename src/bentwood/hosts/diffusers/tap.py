@@ -7,7 +7,6 @@ does, for the calls that are listened to. Plain cross-attention takes a shorter 
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from copy import copy
 from functools import partial
 from typing import Any
 
@@ -20,31 +19,11 @@ from bentwood.core.errors import UnsupportedError
 from bentwood.core.hooks import shadowed, wrapped
 from bentwood.detection.attention import Attention
 from bentwood.hosts.diffusers.plain import PlainAttention
+from bentwood.hosts.diffusers.twins import twin_of
 
 _SPLITTING = {Tensor.view, Tensor.unflatten, Tensor.reshape}  # as into heads
-_TWINS = {
-    "AttnProcessor": "AttnProcessor2_0",
-    "SlicedAttnProcessor": "AttnProcessor2_0",
-    "XFormersAttnProcessor": "AttnProcessor2_0",
-    "XFormersJointAttnProcessor": "JointAttnProcessor2_0",
-    "IPAdapterAttnProcessor": "IPAdapterAttnProcessor2_0",
-    "IPAdapterXFormersAttnProcessor": "IPAdapterAttnProcessor2_0",
-}
 
 Listener = Callable[[Attention], Tensor]
-
-
-def _twin(processor: Any) -> Any:
-    """The processor on torch's own attention, with the same weights; None if it is on that."""
-    name = _TWINS.get(type(processor).__name__)
-    if not (name or hasattr(processor, "_attention_backend")):
-        return None
-    from diffusers.models import attention_processor
-
-    twin = copy(processor)
-    twin.__class__ = getattr(attention_processor, name) if name else type(processor)
-    twin._attention_backend = "native"
-    return twin
 
 
 def _arguments(
@@ -85,7 +64,7 @@ class _FirstCall(TorchFunctionMode):
 
 
 def _watch(module: Any, listener: Listener, run: Callable[[], Any]) -> Any:
-    twin = _twin(module.processor)
+    twin = twin_of(module.processor)
     swap = shadowed(module, "processor", twin) if twin else nullcontext()
     with swap, _FirstCall(listener) as mode:
         output = run()

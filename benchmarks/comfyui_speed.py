@@ -19,8 +19,7 @@ from tests.fixtures import comfyui as host
 SD15 = {"model_channels": 320, "num_res_blocks": [2] * 4, "channel_mult": [1, 2, 4, 4]}
 SD15 |= {"transformer_depth": [1] * 6 + [0] * 2, "transformer_depth_output": [1] * 9 + [0] * 3}
 FLUX = {"hidden_size": 3072, "num_heads": 24, "axes_dim": [16, 56, 56], "depth": 1}
-THIN = SD15 | {"model_channels": 32, "channel_mult": [1, 1, 2, 2]}  # with --size 64, calls are all
-MODELS = {"sd15": ("sd", SD15), "sd15-thin": ("sd", THIN), "flux": ("flux", FLUX)}
+MODELS = {"sd15": ("sd", SD15), "flux": ("flux", FLUX)}
 
 
 def main() -> None:

@@ -135,7 +135,8 @@ def test_a_batch_matches_single_runs(pair):
 @pytest.mark.parametrize("fails", [False, True])
 def test_the_model_is_restored(pair, fails):
     def state():
-        hooks = [(*m._forward_hooks, *m._forward_pre_hooks) for m in pair.model.model.modules()]
+        parts = pair.model.model.modules()
+        hooks = [(*m._forward_hooks, *m._forward_pre_hooks, vars(m).get("forward")) for m in parts]
         return hooks, deepcopy(pair.model.model_options), deepcopy(pair.model.wrappers)
 
     def fail(*_):
@@ -159,7 +160,8 @@ def test_bf16(name):
     assert reports(model, picture)[0].guided
 
 
-def test_the_device_is_read_only_to_detect_and_for_each_passes_sigma(pair):
+def test_the_device_is_read_only_to_detect(pair):
+    """A UNet's text is compared in each pass, where ComfyUI keeps it: on the CPU."""
     from bentwood.hosts.comfyui.steering import guide_of, steered
 
     model, positive = guided(pair)
@@ -170,6 +172,6 @@ def test_the_device_is_read_only_to_detect_and_for_each_passes_sigma(pair):
             sample(pair, model, positive, positive, steps=steps, cfg=1)
         with count_transfers() as stock:
             sample(pair, None, positive, positive, steps=steps, cfg=1)
-        return ours[0] - stock[0] - steps
+        return ours[0] - stock[0] - steps * (pair.name in ("sd", "sdxl"))
 
     assert reads(12) == reads(6)

@@ -1,6 +1,8 @@
 """Guidance among ComfyUI's other nodes."""
 
+import gc
 import logging
+import weakref
 
 import pytest
 import torch
@@ -47,6 +49,22 @@ def test_a_cached_guide_serves_any_number_of_samplers(pair):
     assert two.guided
     assert two.masks.shape[1] == 2 * one.masks.shape[1]
     assert two.history[0].noise < one.history[0].noise
+
+
+@pytest.mark.parametrize("name", ["sd", "flux"])
+def test_a_finished_run_keeps_no_model_in_memory(name):
+    """ComfyUI reports a leak if only the cycle collector can free a model."""
+    model, positive = guided(pair := small(name))
+    sample(pair)
+    gc.collect()
+    gc.disable()
+    try:
+        sample(pair, model, positive, steps=2)
+        denoiser = weakref.ref(model.model.diffusion_model)
+        del pair, model
+        assert denoiser() is None
+    finally:
+        gc.enable()
 
 
 def test_another_prompt_is_left_alone_with_a_warning(pair, caplog):
@@ -237,6 +255,8 @@ def test_bad_graphs_are_refused(sd):
         guided(sd, boxes={"cat": (0.6, 0, 0.5, 1)})
     with refused("no encoder"):
         call("Guide", small("flux").model, sd.clip, PROMPT)
+    with refused("holds no CLIP"):
+        call("Guide", sd.model, None, PROMPT)
     with refused("not guided"):
         call("Regions", sd.model, {"samples": sample(sd)}, torch.zeros(1, 8, 8, 3))
     with refused("regions are unknown"):

@@ -36,6 +36,8 @@ class Guide:
     @classmethod
     def encoded(cls, model: Any, clip: Any, prompt: str, request: Request) -> "Guide":
         """Its conditioning is that of ComfyUI's own text encoder node."""
+        if clip is None:
+            raise InputError("This checkpoint holds no CLIP; load the text encoders on their own.")
         check_length(prompt)
         reads_clip = Family(model).kind.reads_clip
         conditioning = clip.encode_from_tokens_scheduled(clip.tokenize(prompt))

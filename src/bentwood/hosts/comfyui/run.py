@@ -19,12 +19,13 @@ from bentwood.guidance.denoiser_bends import DenoiserBend
 from bentwood.guidance.object_bends import region_masks
 from bentwood.guidance.schedule import Step
 from bentwood.guidance.session import NOT_BENT, Session
-from bentwood.hosts.comfyui.clock import Clock
-from bentwood.hosts.comfyui.families import Family
+from bentwood.hosts.comfyui.clock import Clock, keeps_to_schedule
+from bentwood.hosts.comfyui.families import UNET, Family
 from bentwood.hosts.comfyui.guide import Guide
 from bentwood.hosts.comfyui.loras import ObjectLora
 from bentwood.hosts.comfyui.object_loras import ObjectLoras
-from bentwood.hosts.comfyui.taps import CrossTap, JointTap, Listener
+from bentwood.hosts.comfyui.plain import PlainTap
+from bentwood.hosts.comfyui.taps import CrossTap, JointTap, Listener, Tap
 
 KEY = "bentwood"
 COMPILED = "torch.compile"  # the key of the wrapper that ComfyUI's compile node adds
@@ -47,8 +48,8 @@ class Run:
     def __init__(self, steering: Steering, guider: Any, sigmas: Tensor, noise: Tensor) -> None:
         self._steering = steering
         self.family, self._shape = Family(guider.model_patcher), noise.shape
-        self._clock = Clock(guider.inner_model.model_sampling, sigmas, self.family.grid(noise))
-        self._tap = (JointTap if self.family.layers.joint else CrossTap)(self._listen)
+        self.clock = Clock(guider.inner_model.model_sampling, sigmas, self.family.grid(noise))
+        self._tap = self._tap_for(guider.inner_model)
         self._step: Step | None = None  # None between passes
         self._uuids: set[Any] = set()  # of the conditionings that carry the prompt
         self._unheard: set[str] = set()
@@ -57,6 +58,11 @@ class Run:
         self.session: Session | None = None
         if steering.guide:
             self._begin(steering.guide, guider.conds)
+
+    def _tap_for(self, model: Any) -> Tap:
+        if self.family.kind is UNET:
+            return PlainTap(self._listen, model)
+        return (JointTap if self.family.layers.joint else CrossTap)(self._listen)
 
     def _begin(self, guide: Guide, conds: Mapping[str, Any]) -> None:
         positives = conds.get("positive") or ()
@@ -119,7 +125,7 @@ class Run:
         **kwargs: Any,
     ) -> Any:
         """The wrapper around each pass, with ComfyUI's names: other wrappers may call by them."""
-        self._step, self._text = self._clock.step(t), c_crossattn.shape[1]
+        self._step, self._text = self.clock.step(t), c_crossattn.shape[1]
         options = transformer_options
         try:
             if self.session:
@@ -128,6 +134,8 @@ class Run:
                 if self._loras:
                     self._loras.begin_pass(self._step.grid, self._text, rows)
                 options = self._tap.begin_pass(options)
+                if rows:
+                    c_crossattn = self._tap.text_for(c_crossattn, x.device)
             output = model(x, t, c_concat, c_crossattn, control, options, **kwargs)
         finally:
             self._step = None
@@ -171,6 +179,7 @@ class Run:
         layers = self.family.layers
         modules = {name: self.family.denoiser.get_submodule(name) for name in layers.levels}
         with ExitStack() as stack:
+            stack.callback(delattr, self, "_tap")  # a cycle would keep the model in memory
             if self._loras:  # first, so that the tap sees what they add
                 stack.enter_context(self._loras.attached())
             if self.session:
@@ -192,15 +201,18 @@ class Run:
 
 def sample(steering: Steering, sampler: Any, *args: Any) -> Tensor:
     """ComfyUI's wrapper around a sampler's loop, whose options are this run's own copy."""
-    guider, sigmas, extra, _, noise, *_ = args
+    guider, sigmas, extra, callback, noise, *rest = args
     run = Run(steering, guider, sigmas, noise)
+    innermost = sampler.idx == len(sampler.wrappers) - 1  # or another may change the sigmas
+    if innermost and keeps_to_schedule(sampler.class_obj):
+        callback = run.clock.counting(callback)
     wrappers = extra["model_options"]["transformer_options"].setdefault("wrappers", {})
     around = wrappers.setdefault(WrappersMP.APPLY_MODEL, {})
     around[KEY] = [run.apply_model]
     with eager(guider.inner_model) as compiled, run.attached():
         if around.pop(COMPILED, None) or compiled:
             log.warning(EAGER)
-        latents = sampler(*args)
+        latents = sampler(guider, sigmas, extra, callback, noise, *rest)
     for note in dict.fromkeys(run.warnings()):
         log.warning(note)
     if steering.guide and run.session:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -30,6 +31,10 @@ class Tap(ABC):
     @abstractmethod
     def begin_pass(self, options: dict[str, Any]) -> dict[str, Any]:
         """The transformer options to run it with."""
+
+    def text_for(self, text: Tensor, device: torch.device) -> Tensor:
+        """The text to run a pass of the prompt with."""
+        return text
 
     @contextmanager
     def attached(self, modules: Mapping[str, Any]) -> Iterator[None]:
@@ -112,10 +117,9 @@ class JointTap(Tap):
             return run()
         given = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         heads, mask, by_head = given["heads"], given.get("mask"), given.get("skip_output_reshape")
-        query, key, value = (
-            given[part] if given.get("skip_reshape") else split_heads(given[part], heads)
-            for part in "qkv"
-        )
+        query, key, value = parts = [given[part] for part in "qkv"]
+        if not given.get("skip_reshape"):  # SD 3's values come with a dimension of heads even so
+            query, key, value = (split_heads(part.flatten(2), heads) for part in parts)
         if mask is not None and mask.ndim < 4:
             mask = mask[None, None] if mask.ndim == 2 else mask[:, None]
         scale = given.get("scale") or key.shape[-1] ** -0.5

@@ -44,7 +44,7 @@ def _clips(out: Path):
         yield f"pan {speed}, noise {noise}", speed, write_clip(out / f"{index}.mp4", frames)
 
 
-def steadiness(out: Path, autoencoder: str = "builtin", bend: str = "builtin:scene-glass") -> None:
+def steadiness(out: Path, autoencoder: str = "builtin", bend: str = "builtin:photo-glass") -> None:
     model = load_autoencoder(autoencoder)
     for name, speed, clip in _clips(out):
         source, bent = read_clip(clip), read_clip(bend_video(model, bend, clip, out / clip.stem))
@@ -65,7 +65,7 @@ def memory(out: Path) -> None:
     for count in (100, 1000):
         frames = (np.roll(pixels, number, 1) for number in range(count))
         clip = write_clip(out / f"{count}.mp4", frames, sound="aac")
-        given = str(clip), "builtin:scene-glass", "--autoencoder=builtin"
+        given = str(clip), "builtin:photo-glass", "--autoencoder=builtin"
         peak, _ = peak_of("bend", "video", *given, f"--out={out}/{count}-bent.mp4")
         print(f"{count} frames: peak {peak:.0f} MB")
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers.utils import logging
 
 from bentwood.bending.bend import Bend, load_bend
+from bentwood.bending.material import SCALES
 from bentwood.core.errors import UnsupportedError
 from bentwood.hosts.comfyui import bends as host
 from bentwood.hosts.comfyui.decoder import VaeDecoder
@@ -89,9 +90,7 @@ class BendImage(Node):
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         images, vae = field("IMAGE", "The images to bend."), field("VAE", "The bend's own.")
-        about = (
-            "The longest side at which the change is worked out; less makes the material larger."
-        )
+        about = "The longest side at which the change is worked out; less is faster and softer."
         resolution = field("INT", about, default=LONGEST_SIDE, min=32, max=4096)
         required = {
             "images": images,
@@ -100,7 +99,11 @@ class BendImage(Node):
             **CONTROLS,
             "resolution": resolution,
         }
-        return {"required": required, "optional": {"mask": field("MASK", "Bend only its white.")}}
+        optional = {
+            "mask": field("MASK", "Bend only its white."),
+            "scale": number("The size of a material's panes, strokes and grain.", 1, *SCALES),
+        }
+        return {"required": required, "optional": optional}
 
     def run(
         self,
@@ -111,8 +114,10 @@ class BendImage(Node):
         force: bool = False,
         resolution: int = LONGEST_SIDE,
         mask: Tensor | None = None,
+        scale: float = 1,
     ) -> tuple[Tensor]:
-        return (host.bent_images(vae, bend.adjusted(strength), images, mask, resolution, force),)
+        bend = bend.adjusted(strength).scaled(scale)
+        return (host.bent_images(vae, bend, images, mask, resolution, force),)
 
 
 class ObjectBend(Node):
@@ -155,7 +160,7 @@ class TrainBend(Node):
             "vae": field("VAE", "The VAE that the bend is for."),
             "images": field("IMAGE", "A few images like those that you will bend."),
             "prompt": field("STRING", "What to bend toward.", default="stained glass"),
-            "steps": field("INT", "Training steps.", default=150, min=1, max=100_000),
+            "steps": field("INT", "Training steps.", default=32, min=1, max=100_000),
             "size": field(
                 "INT", "The side at which it sees each image.", default=SIDE, min=64, max=2048
             ),

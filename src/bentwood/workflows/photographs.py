@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from bentwood.bending.bend import Bend, load_bend
+from bentwood.bending.changes import at_full_size, change_of
 from bentwood.bending.stage import DECODER
 from bentwood.core.errors import InputError, check_whole, memory_errors
 from bentwood.hosts.diffusers.autoencoder import Autoencoder
@@ -21,7 +22,6 @@ from bentwood.media.images import (
     padded,
     read_image,
     resized,
-    upsampled,
 )
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models.image_model import check_finite
@@ -42,10 +42,6 @@ def checked_codec(model: Any, bend: Bend | None = None) -> Autoencoder | Family:
     if bend:
         bend.stages_for(model)
     return model if isinstance(model, Autoencoder) else family_of(model)
-
-
-def _fitted(cover: Tensor, like: Tensor | np.ndarray) -> Tensor:
-    return cover if cover.numel() == 1 else resized(cover, like.shape[-2:])
 
 
 class Photograph:
@@ -70,22 +66,16 @@ class Photograph:
                 )
 
     def changed(self, change: Tensor | None, cover: Tensor) -> Image.Image:
-        """With no change to show, which is how a safety checker objects, it is black.
-
-        Of the detail that `small` lacks, the share `cover` goes.
-        """
+        """With no change to show, which is how a safety checker objects, it is black."""
         if change is None:
             return Image.new("RGB", self._whole.size)
         pixels = np.array(self._whole)
         share = 1 if self._mask is None else resized(self._mask, pixels.shape[:2])
-        paint, cover = (
-            255 * (change + _fitted(cover, change) * self.small),
-            _fitted(cover, pixels[..., 0]),
-        )
         for channel in range(3):
-            old = torch.from_numpy(pixels[..., channel]).float()
-            new = upsampled(paint[:, channel, None], old.shape).addcmul_(cover, old, value=-1)
-            pixels[..., channel] = new.mul_(share).add_(old).round_().clamp_(0, 255)[0, 0].numpy()
+            old = torch.from_numpy(pixels[None, None, ..., channel]).float()
+            part, small = (255 * maps[:, channel, None] for maps in (change, self.small))
+            new = at_full_size(part, small, old, cover).mul_(share).add_(old)
+            pixels[..., channel] = new.round_().clamp_(0, 255)[0, 0].numpy()
         image = Image.fromarray(pixels)
         image.info = self._whole.info.copy()
         return image.convert("RGB") if pixels[..., 3].min() == 255 else image
@@ -121,10 +111,11 @@ class Roundtrip:
         checked_codec(self._model, bend)
         with bend.attach(self._model) as handle:
             handle.pan = self._pan
-            change = (decoded := self._decoded()) - self._unbent
-        blocked = change.any() and decoded.any() and not self._codec.filtered(decoded).any()
-        covered = _fitted(bend.cover, change) * (self._unbent - self._image)  # the VAE's own error
-        return None if blocked else change + covered
+            bent = self._decoded()
+        acted = not torch.equal(bent, self._unbent)
+        if acted and bent.any() and not self._codec.filtered(bent).any():
+            return None
+        return change_of(self._image, self._unbent, bent, bend.cover)
 
 
 @memory_errors()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bentwood.bending.bend import Bend
+from bentwood.bending.changes import at_full_size, change_of
 from bentwood.bending.layers import editing
 from bentwood.bending.stage import DECODER, Stage, Tile
 from bentwood.core.devices import seeded
@@ -143,18 +144,20 @@ def bent_object(model: Any, vae: Any, bend: Bend, key: str, force: bool) -> tupl
 def bent_images(
     vae: Any, bend: Bend, images: Tensor, mask: Tensor | None, resolution: int, force: bool
 ) -> Tensor:
-    """Only the bend's change is added, so the images keep their own detail and size."""
+    """Only the bend's change is added, so the images keep their own size."""
     stock, (height, width) = decoding_of(vae).vae, images.shape[1:3]
     shrink = min(1, resolution / max(height, width))
     high, wide = (max(1, round(shrink * side)) for side in (height, width))
-    bent, small = (
-        bent_vae(stock, bend, force),
-        resized(images[..., :3].movedim(-1, 1), (high, wide)),
-    )
+    whole = images[..., :3].movedim(-1, 1)
+    small = resized(whole, (high, wide))
     with seeded(0, stock.device):  # its encoder samples
         latents = stock.encode(padded(small, stock.downscale_ratio).movedim(1, -1))
-    change = (bent.decode(latents) - stock.decode(latents))[:, :high, :wide].to(images)
-    change = resized(change.movedim(-1, 1), (height, width)).movedim(1, -1)
+    unbent, bent = (
+        each.decode(latents)[:, :high, :wide].movedim(-1, 1).to(images)
+        for each in (stock, bent_vae(stock, bend, force))
+    )
+    change = change_of(small, unbent, bent, bend.cover)
+    change = at_full_size(change, small, whole, bend.cover).movedim(1, -1)
     if mask is not None:
         masks = resized(mask.reshape(-1, 1, *mask.shape[-2:]), (height, width))
         change *= masks[torch.arange(len(images)) % len(masks)].movedim(1, -1).to(change)

@@ -83,10 +83,8 @@ class CanvasModule(BendingModule):
         canvas = GAIN * torch.cat([resized(level[None], size) for level in self.canvas], 1)
         offsets = F.interpolate(self._offsets(features).tanh(), size, mode="bicubic")
         grid = 2 * with_coordinates(features[:, :0], 2) - 1 + WARP * offsets
-        if self.wander:  # in training it lies anywhere, so that no drawing or lettering pays
-            moves = self.wander * self._offsets(features).mean((2, 3), keepdim=True)
-            with torch.random.fork_rng([]):  # the generator's own noise must stay as it is
-                grid = grid + (4 * torch.rand(moves.shape).to(moves) if self.training else moves)
+        if self.wander:
+            grid = grid + self.wander * self._offsets(features).mean((2, 3), keepdim=True)
         grid = grid.nan_to_num()  # at a NaN, grid_sample reads out of bounds
         canvas = canvas.expand(len(features), -1, -1, -1)
         return F.grid_sample(canvas, grid.movedim(1, 3).to(canvas), "bilinear", "reflection", True)

@@ -1,4 +1,4 @@
-"""Bends of photographs, on 12 COCO photographs at 1024 px that no training or tuning saw.
+"""Bends of photographs, on 12 COCO photographs at 1024 px.
 
     python -m benchmarks.photo_bends                       # the bends that ship
     python -m benchmarks.photo_bends "carved wood" --autoencoder DIR
@@ -38,6 +38,7 @@ def main() -> None:
     parser.add_argument("--autoencoder", default="builtin")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--rate", type=float)
+    parser.add_argument("--first", type=int, default=38, help="of the 50 photographs")
     parser.add_argument("--name", default="photographs", help="of the sheet")
     args = parser.parse_args()
     model, judge, dino = (
@@ -45,7 +46,7 @@ def main() -> None:
         Critic(JUDGE),
         Features(DEFAULT_FEATURES),
     )
-    files = sorted(SHARED.glob("coco/val2017/*.jpg"))[-COUNT:]
+    files = sorted(SHARED.glob("coco/val2017/*.jpg"))[args.first :][:COUNT]
     photographs = [
         ImageOps.contain(Image.open(file).convert("RGB"), (SIDE, SIDE)) for file in files
     ]

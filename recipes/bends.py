@@ -11,7 +11,7 @@ from recipes.training import WEIGHTS
 
 BENDS = {
     "moss": ("moss and ferns", {"rate": 0.003}),
-    "glass": ("stained glass", {"preset": "material"}),
+    "glass": ("stained glass", {"coordinates": "xyr", "rate": 0.003}),
     "knit": ("knitted wool", {"sort": "height"}),
     "scene-glass": ("stained glass", {"structure": 0.35}),
     "scene-gold": (
@@ -19,7 +19,7 @@ BENDS = {
         {"layer": "vae.decoder.layers.6", "variety": 0, "structure": 0.5},
     ),
     "photo-glass": ("stained glass", {}),
-    "photo-gold": ("polished gold", {}),
+    "photo-charcoal": ("charcoal drawing", {}),
     "photo-woodblock": ("woodblock print", {}),
     "photo-oil": ("oil painting with thick brush strokes", {}),
     "photo-mosaic": ("mosaic", {}),

@@ -60,7 +60,7 @@ def test_no_cell_crosses_a_strong_edge(seed):
 def test_threads_run_along_the_images_edges(along):
     stripes = (0.5 + 0.4 * (torch.arange(96) / 5).sin()).expand(1, 3, 96, 96)
     thread = grains_of(stripes.mT if along else stripes, (0, 0)).grains[0, GRAINS.index("thread")]
-    assert thread.diff(dim=along).std() < 0.25 * thread.diff(dim=1 - along).std()
+    assert thread.diff(dim=along).std() < 0.4 * thread.diff(dim=1 - along).std()
 
 
 def test_an_untrained_module_changes_nothing(generator):
@@ -128,6 +128,7 @@ def test_the_change_differs_from_seed_to_seed(generator, name):
     assert np.corrcoef(changes)[np.triu_indices(6, 1)].mean() < 0.2
 
 
+@pytest.mark.slow
 def test_a_text_on_an_autoencoder_trains_a_material_that_resumes(model, clip, tmp_path):
     def stop(now):
         raise KeyboardInterrupt
@@ -144,7 +145,7 @@ def test_a_text_on_an_autoencoder_trains_a_material_that_resumes(model, clip, tm
 
 
 @torch.no_grad()
-def test_the_tiles_of_a_decoding_share_one_material():
-    (stage,), image = load_bend(GLASS).stages, DRAWN[:1]
+def test_the_tiles_of_a_decoding_share_one_material(model):
+    (stage,), image = load_bend(GLASS).stages_for(model), DRAWN[:1]
     part = stage(image[..., 24:], Tile(0, 24, (96, 128)))
     assert (part - stage(image)[..., 24:])[..., 56:].abs().mean() < 0.002

@@ -22,6 +22,7 @@ SPREADS = (1.2, 4, 5)  # by these, each has about unit size in a photograph
 REACH = 0.2  # what a unit of output changes
 GRAIN = 0.4  # grains enter at this size, so they learn slower than tones, and gather less noise
 WANDER = 30  # how far the noise usually lies from its mean place, on the grid
+HUE = 0.4  # hues leave at this size, so they learn slower than light, and gather less of a cast
 CLOSE_UP = 1.4  # the scale in training: a critic's few pixels would miss the grain
 
 
@@ -90,7 +91,7 @@ class MaterialModule(nn.Module):
         wash = mixed(torch.kron(shares[None], torch.eye(3).to(shares)), found.washes)
         tones = mixed(colours.new_tensor(SPREADS)[:, None] * opponents, wash + kept * small - 0.5)
         inputs = torch.cat([tones, GRAIN * found.grains], 1)
-        change = torch.cat([self.light(inputs), self.hue(inputs[:, : 3 + len(TINTS)])], 1)
+        change = torch.cat([self.light(inputs), HUE * self.hue(inputs[:, : 3 + len(TINTS)])], 1)
         paint = upsampled(wash + mixed(REACH * opponents.T, change), size) + kept * colours
         # Lines are cut out at the finer of the two sizes, and so stay sharp.
         lines = upsampled(found.inks, max(size, found.inks.shape[2:])).clamp(0, 1)

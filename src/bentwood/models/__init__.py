@@ -13,7 +13,7 @@ DEFAULT_OBJECT_DETECTOR = "facebook/mask2former-swin-small-coco-instance"
 SHIPPED_BENDS = ("glass", "moss", "knit")  # of the built-in generator
 SCENE_BENDS = ("scene-glass", "scene-gold")  # of the built-in model's decoder
 PHOTO_BENDS = tuple(  # of the built-in autoencoder
-    f"photo-{name}" for name in ("glass", "mosaic", "oil", "watercolour", "woodblock", "gold")
+    f"photo-{name}" for name in ("glass", "mosaic", "oil", "watercolour", "woodblock", "charcoal")
 )
 SHIPPED_LORAS = {"ada": "cat", "bo": "dog"}  # the built-in model's characters, and their nouns
 

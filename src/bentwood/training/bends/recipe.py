@@ -50,7 +50,7 @@ class Recipe:
         options = self.activation, self.coordinates, self.sort, self.steepness
         return layer.shape[0], self.hidden or layer.shape[0], *options
 
-    def module(self, model: ImageModel, layer: Layer, seed: int) -> BendingModule:
+    def module(self, model: ImageModel, layer: Layer, seed: int) -> nn.Module:
         """The module as training begins. `seed` is the first of those that it may sample."""
         return BendingModule(*self._module_options(layer))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from bentwood.bending.grains import GRAINS, INKS, TINTS, WASHES
-from bentwood.bending.material import GRAIN, MaterialModule
+from bentwood.bending.material import GRAIN, HUE, MaterialModule
 
 Palette = tuple[float, float] | None  # the warmth and tint of one hue; None is the image's own
 PALETTES: dict[str, Palette] = {
@@ -45,9 +45,11 @@ class Start(NamedTuple):
         light, hue = module.light, module.hue
         light.direct[0, 0], light.second.bias[0] = self.contrast, self.brightness
         light.direct[0, 3:] = each(self.light, GRAINS) / GRAIN
+        hue.direct[:, 0] = 0
         hue.direct[:, 1:3] = (-0.95 if palette else self.saturation) * torch.eye(2)
         hue.direct[:, 3:] = torch.stack([each(self.warmth, TINTS), each(self.tint, TINTS)]) / GRAIN
-        hue.second.bias.copy_(torch.tensor(palette or (0, 0)))
+        hue.second.bias.copy_(torch.tensor(palette or (0, 0)) / HUE)
+        hue.direct /= HUE
 
 
 STARTS = {
@@ -62,7 +64,7 @@ STARTS = {
         brightness=0.4,
     ),
     "tiles": Start(
-        {"tiles": 0.9, "tile": 0.5}, {"tile_a": 0.15, "tile_bevel": 0.15}, brightness=0.4
+        {"tiles": 0.75, "tile": 0.45}, {"tile_a": 0.15, "tile_bevel": 0.15}, brightness=0.4
     ),
     "facets": Start({"panes": 1}, {"pane_a": 0.15, "pane_bevel": 0.12}),
     "wash": Start(
@@ -72,7 +74,7 @@ STARTS = {
         brightness=0.55,
     ),
     "brush": Start(
-        {"brushed": 1},
+        {"brushed": 0.8},
         {"broad_relief": 0.25, "broad": 0.08, "contrast": 0.1},
         warmth={"broad": 0.08},
         saturation=0.5,

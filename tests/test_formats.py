@@ -43,6 +43,15 @@ def test_a_bend_gives_the_image_that_it_gave(version, name, builtin):
     assert np.abs(np.asarray(image, int) - pixels(STORED / f"{name}.png")).max() <= 2
 
 
+def test_a_material_gives_the_image_that_it_gave():
+    bend = load_bend(file := STORED / "bend-3.safetensors")
+    assert (header(file)["version"], header(file)["checksum"]) == ("3", bend.checksum)
+    with bend.attach(generator := load_generator("builtin", device="cpu")):
+        (image,) = generator.images([0])
+    # Rounding may move a pixel into the next cell.
+    assert np.abs(np.asarray(image, int) - pixels(STORED / "bend-3.png")).mean() < 0.5
+
+
 def test_an_unfinished_bend_resumes(tmp_path):
     file, steps = shutil.copy(STORED / "unfinished.safetensors", tmp_path), []
     options = {"steps": 3, "hidden": 2, "layer": "layers.4.0", "on_step": steps.append}

@@ -28,6 +28,7 @@ OUTCOMES = {
     "README": "guidance.reports[0].guided and glass.part == 'vae.decoder'",
     "guiding": "report.guided and all(report.boxes)",
     "bending": "len(load_bend('chain.safetensors').stages) == len(guidance.reports[0].bent) == 2",
+    "photographs": "bent.size == (64, 64)",
     "loras": "len(guidance.reports[0].adapted) == 2",
     "detectors": "guidance.reports[0].guided",
     "evaluation": "outcome.report.exists()",

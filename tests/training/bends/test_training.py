@@ -69,6 +69,12 @@ def test_weights_are_shares_of_the_positive_total(critic):
     torch.testing.assert_close(Objective(targets, critic).distance(q), expected)
 
 
+def test_a_text_may_hold_weights_unless_it_is_given_one():
+    targets = read_targets(["moss::3 | rust::1", ("a::b", 2)], negative="text | logo::2")
+    pairs = [("moss", 3), ("rust", 1), ("a::b", 2), ("text", -0.5), ("logo", -2)]
+    assert [(target.what, target.weight) for target in targets] == pairs
+
+
 def test_the_paper_preset_is_adam_on_a_module_that_replaces_the_activation():
     """The same latent for every picture, so that a plain loop sees the same batches."""
     z = torch.randn(1, 8, 1, 1, generator=torch.Generator().manual_seed(0))

@@ -15,6 +15,7 @@ from bentwood.core.errors import InputError
 from bentwood.core.files import digest
 from bentwood.media.images import read_image
 from bentwood.models.critics import Critic
+from bentwood.prompts.bend_texts import weighted_texts
 from bentwood.prompts.parser import check_length
 
 Function = Callable[[Tensor], Tensor]
@@ -60,10 +61,18 @@ def _is_weighted(item: object) -> bool:
     return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], Real)
 
 
+def _pairs(item: Any, usual: float) -> list[tuple[Any, float]]:
+    """A text that is given no weight may hold its own: `moss::3 | rust::1`."""
+    if isinstance(item, str) and item.strip():
+        check_length(item)
+        return weighted_texts([item], usual)
+    return [item if _is_weighted(item) else (item, usual)]
+
+
 def _targets(prompts: Any, usual: float) -> Iterator[Target]:
     several = isinstance(prompts, tuple | list) and not _is_weighted(prompts)
-    for item in prompts if several else [prompts]:
-        what, weight = item if _is_weighted(item) else (item, usual)
+    items = prompts if several else [prompts]
+    for what, weight in (pair for item in items for pair in _pairs(item, usual)):
         if isinstance(what, Path | Image.Image):
             what = read_image(what, behind="white")
         elif not (callable(what) or (isinstance(what, str) and what.strip())):

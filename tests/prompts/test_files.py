@@ -23,6 +23,7 @@ def read(tmp_path, name, content):
         ("p.txt", '\ufeffPrompt\r\n\r\n  a cat, a dog \r\na "café" sign\r\n\r\n'),
         ("p.txt", '```text\na cat, a dog\na "café" sign\n```\n'),
         ("p.csv", f'```csv\nprompt\n"a cat, a dog"\n{QUOTED}\n```'),
+        ("p.txt", 'a cat, a dog\na "cafe\u0301" sign'),
         ("p", 'a\xa0cat,  a dog\ra "café" sign\r'),
         ("p.csv", f'prompt\n"a cat, a dog"\n{QUOTED}\n'),
         ("p.csv", f"prompt\na cat, a dog\n{QUOTED}\n"),
@@ -152,12 +153,19 @@ def test_comments_are_skipped(tmp_path, name, content):
     [
         ("p.txt", '\n--prompt "a cat" --steps 9 --seed -1', r"--steps \(line 2\)"),
         ("p.csv", "prompt,sd_seed\na cat,7", "'sd_seed' is ignored"),
+        ("p.csv", "prompt,seed\na cat,\nTotal,1283", "line 3 as a row of totals"),
+        ("p.csv", "id;prompt;cost\n1;a cat;2\nGrand total:;;2,50 €", "line 3 as a row of totals"),
         ("p.csv", "a dog\nprompt\na cat", "above the header in line 2"),
     ],
 )
 def test_what_is_passed_over_is_named(tmp_path, name, content, note):
     with pytest.warns(UserWarning, match=note):
         assert read(tmp_path, name, content) == [Entry("a cat")]
+
+
+def test_a_total_beside_words_is_a_prompt(tmp_path):
+    entries = read(tmp_path, "p.csv", "id,prompt\nTotal,a cat\n,total eclipse\n3,Total")
+    assert [entry.prompt for entry in entries] == ["a cat", "total eclipse", "Total"]
 
 
 def test_a_row_may_set_its_seed_and_negative_prompt(tmp_path):
@@ -171,6 +179,8 @@ def test_a_row_may_set_its_seed_and_negative_prompt(tmp_path):
     ("name", "content", "cause"),
     [
         ("p.txt", "\n\n", "no prompt"),
+        ("p.csv", "", "no prompt"),
+        ("p.json", '[\n"a cat",\n"a dog" "a fox"\n]', "line 3 is not JSON"),
         ("p.xlsx", b"PK\3\4\x14\0\0\0\x08\0\x81\x8d", "save it as UTF-8"),
         ("p.html", "<!DOCTYPE html>\n<p>a cat</p>", "not plain text"),
         ("p.txt", "a cat\n#a dog", "line 2 may be a comment"),

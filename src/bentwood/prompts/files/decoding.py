@@ -1,6 +1,7 @@
 """A prompt file's plain text."""
 
 import re
+import unicodedata
 import warnings
 from pathlib import Path
 
@@ -12,11 +13,13 @@ _DOCUMENT = re.compile(r"\s*(%PDF-|<\?xml|<!doctype|<html)", re.IGNORECASE)
 
 
 def text_of(path: Path) -> str:
-    """Its lines end in `\\n`, and the byte order marks of joined files are gone."""
+    """Its lines end in `\\n`, its accents are composed, and it has no byte order mark."""
     from bs4 import UnicodeDammit
     from striprtf.striprtf import rtf_to_text
 
-    found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).original_encoding
+    if not (content := path.read_bytes()):
+        raise InputError("it holds no prompt; write one a line")
+    found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).original_encoding
     try:
         text = path.read_text(encoding := found if found in _ENCODINGS else "utf-8")
         if text.startswith(r"{\rtf"):
@@ -33,4 +36,4 @@ def text_of(path: Path) -> str:
             f"Read {path} as Windows-1252; if {word[0]!r} in line {number} is wrong, {_REMEDY}.",
             stacklevel=1,
         )
-    return text.replace("\ufeff", "")
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))

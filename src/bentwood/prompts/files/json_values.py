@@ -19,6 +19,8 @@ def _values(text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
+            if isinstance(error, json.JSONDecodeError) and text[start] == "[":
+                raise InputError(f"line {error.lineno} is not JSON: {error.msg}") from error
             raise InputError(f"line {number} is not JSON; write one object a line") from error
         yield number, value
         number += text.count("\n", start, position)

@@ -12,6 +12,7 @@ from bentwood.prompts.files.entries import COMMENT, Records, field_named, fields
 MAX_TITLE_ROWS = 50
 _LINE = re.compile(".*")
 _FILLER = re.compile(r'([\s,;|]|"")*("?sep=.[\s,;"]*)?')  # an empty row, or Excel's hint
+_TOTALS = re.compile(r"(?:(?:grand |sub-?)?totals?|sum):?[\W\d]*", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -128,7 +129,9 @@ def table_records(text: str) -> Records:
         else:
             last_row, end = row_at(text, position, header.separator, place)
             _check_row(place, last_row, line.rstrip(), header)
-            if any(last_row):
+            if len(header.names) > 1 and _TOTALS.fullmatch(" ".join(last_row).strip()):
+                warnings.warn(f"Took {place} as a row of totals, not a prompt.", stacklevel=1)
+            elif any(last_row):
                 yield place, {f: cell for f, cell in zip(fields, last_row, strict=False) if f}
         number += text.count("\n", position, end)
         position = end

@@ -12,7 +12,7 @@ from recipes.labelled import Subject, lines_of
 
 LABELS = Path(__file__).with_name("labels")
 Labelled = tuple[str, list[Subject]]
-_SLOT = re.compile(r"\{(\w+)(?: (\S))?\}|(\*+)|(~\w+|1(?=girl|boy))|([^{*~]+)")
+_SLOT = re.compile(r"\{(\w+)(?: (\S))?\}|(\*+)|(~'?\w+|1(?=girl|boy))|([^{*~]+)")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,15 @@ def labelled(runs: list[Run]) -> Labelled:
     return prompt, subjects
 
 
+def _first_phrase(prompt: str, subject: Subject) -> str:
+    """A single thing's noun with the words that run up to it: "rusty garden gnome"."""
+    start = subject.head.start
+    for word in sorted(subject.words, key=lambda word: -word.start):
+        if word.end < start and prompt[word.end : start] == " ":
+            start = word.start
+    return "" if subject.plural else prompt[start : subject.head.end].lower()
+
+
 class Composer:
     """Draws from `random`, which the recipe seeds."""
 
@@ -60,6 +69,8 @@ class Composer:
         self.lists["break"] = grammar["break"].split(";")
         nouns = {s.head.text for _, found in real for s in found if s.main and not s.plural}
         self.lists["real"] = sorted(f"{noun}*" for noun in nouns if noun.isalpha())
+        phrases = {_first_phrase(prompt, s) for prompt, found in real for s in found if s.main}
+        self.lists["phrase"] = sorted(f"{x}*" for x in phrases if re.fullmatch(r"[\w -]+", x))
         self.styles = lines_of(LABELS / "styles.txt")
         self.short = [x for x in real if len(x[0]) < 120 and x[1]]
         self.lone = [x for x in self.short if sum(s.main for s in x[1]) == 1]

@@ -1,5 +1,3 @@
-from itertools import chain
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,6 +104,22 @@ def test_the_colour_of_a_noun_that_is_missed_goes_to_no_later_one():
     assert texts[-2:] == ["blue ball", "red ring"]
 
 
+def test_a_thing_and_what_it_consists_of_are_no_rivals():
+    texts = [obj.text for obj in parse("a tower of blue books and a cat")]
+    assert texts == ["tower blue books", "cat"]
+
+
+def test_a_style_that_opens_the_prompt_is_no_rival():
+    prompt = "Art Deco, a red cat and a blue dog, sleek, geometric forms, art deco style"
+    assert [obj.text for obj in parse(prompt)] == ["red cat", "blue dog"]
+
+
+def test_words_follow_a_later_mention_to_its_subject():
+    prompt = "A woman walks a poodle. The animal has a pink collar. She wears a green coat."
+    texts = ["woman green coat", "poodle animal pink collar"]
+    assert [obj.text for obj in parse(prompt)] == texts
+
+
 def test_solo_leaves_one_subject_in_its_section():
     assert len(parse("a red cat and a blue dog, solo")) == 1
     assert len(parse("1girl, solo BREAK 1boy, solo")) == 2
@@ -121,8 +135,10 @@ def test_the_tagger_computes_what_transformers_does():
     from transformers import BertConfig, BertModel
 
     own, words = tagger.load_tagger(), words_of("an iridescent axolotl, and a naïve dog")
-    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
-    bert = BertModel(BertConfig(**sizes, hidden_act="gelu_new"), add_pooling_layer=False).eval()
+    sizes = {"hidden_size": 384, "num_hidden_layers": 7, "intermediate_size": 1536}
+    sizes["vocab_size"] = own.tokenizer.get_vocab_size()
+    config = BertConfig(**sizes, hidden_act="gelu_new")
+    bert = BertModel(config, add_pooling_layer=False).eval()
     weights = {name: torch.tensor(array) for name, array in own.weights.items()}
     head = weights.pop("head.weight"), weights.pop("head.bias")
     bert.load_state_dict(weights)
@@ -192,21 +208,38 @@ def test_public_prompts(shared, cases, size, floor):
     assert 1 - len(wrong) / total >= floor, wrong
 
 
+@pytest.fixture(scope="module")
+def held_out(shared):
+    return {kind: scores.rates(cases) for kind, cases in scores.held_out().items()}
+
+
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="91% and 62%; docs/figures.md has each kind")
-def test_held_out_prompts_meet_the_aims(shared):
-    safe, total, whole, several = scores.rates(chain(*scores.held_out().values()))
+def test_held_out_prompts_are_safe(held_out):
+    safe, total, _, _ = map(sum, zip(*held_out.values(), strict=True))
     assert safe >= 0.93 * total
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="74%; docs/figures.md has each kind")
+def test_held_out_prompts_are_whole(held_out):
+    _, _, whole, several = map(sum, zip(*held_out.values(), strict=True))
     assert whole >= 0.8 * several
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="54 and 49; a tagger on MiniLM reached these")
+@pytest.mark.parametrize(("kind", "safe"), [("parti", 55), ("pick", 54)])
+def test_held_out_short_prompts_are_as_safe_as_they_can_be(held_out, kind, safe):
+    assert held_out[kind][0] >= safe
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "safe", "whole"),
-    [("parti", 55, 16), ("pick", 54, 3), ("dpg", 38, 14), ("tags", 44, 12), ("structured", 28, 26)],
+    [("parti", 54, 18), ("pick", 49, 6), ("dpg", 45, 18), ("tags", 47, 15), ("structured", 30, 27)],
 )
-def test_held_out_prompts_are_read_as_well_as_the_docs_say(shared, kind, safe, whole):
-    found = scores.rates(scores.held_out()[kind])
+def test_held_out_prompts_are_read_as_well_as_the_docs_say(held_out, kind, safe, whole):
+    found = held_out[kind]
     assert found[0] >= safe
     assert found[2] >= whole
 

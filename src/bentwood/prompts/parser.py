@@ -5,8 +5,10 @@ In doubt a word belongs to no object: guidance then leaves it alone, as the stoc
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bentwood.core.errors import InputError
 from bentwood.prompts import tagger
@@ -16,10 +18,11 @@ from bentwood.prompts.tagger import Floats, Role
 from bentwood.prompts.words import count_before
 
 MAX_PROMPT_LENGTH = 10_000
-# Probabilities, chosen on the prompts that `recipes/tagger.py` keeps back. A possible noun keeps
-# its words from the subjects; only a sure one that may be a main one is a subject itself.
-POSSIBLE_NOUN, SURE_NOUN, POSSIBLY_MAIN = 0.15, 0.9, 0.3
-POSSIBLY_BOUND, SURE_OWNER = 0.1, 0.5
+# Probabilities, chosen on style templates and the prompts that `recipes/tagger.py` keeps back.
+# A possible noun keeps its words from the subjects; only a sure one that may be main is a subject.
+POSSIBLE_NOUN, SURE_NOUN, POSSIBLY_MAIN = 0.1, 0.8, 0.2
+POSSIBLY_BOUND, SURE_OWNER = 0.3, 0.7
+LINKED = 0.8  # how far a word's owner is that of the word that it links to
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,14 @@ def read(prompt: str) -> Reading:
     return Reading(outline, outputs, tagger.softmax(outputs[:, tagger.ROLES]))
 
 
+def _is_style(reading: Reading, noun: int) -> bool:
+    """Whether a tag's noun comes again as no thing: "Art Deco, a cat, art deco style"."""
+    words = reading.outline.words[: len(reading.outputs)]
+    is_tag = [word.text for word in words[noun + 1 : noun + 2]] == [","]
+    again = [i for i, word in enumerate(words) if i > noun and word.text == words[noun].text]
+    return is_tag and bool(again) and bool((reading.roles[again, Role.NONE] > 0.5).all())
+
+
 def _subjects(reading: Reading) -> list[int]:
     """The main ones. A section with the tag `solo` has one, the surest."""
     outline, main = reading.outline, reading.roles[:, Role.MAIN]
@@ -66,6 +77,8 @@ def _subjects(reading: Reading) -> list[int]:
         or [noun for noun in reading.nouns(0.5) if noun == main.argmax()]  # it is no one's rival
     )
     subjects = [noun for noun in subjects if noun >= outline.common] or subjects
+    if len(subjects) > 1 and _is_style(reading, subjects[0]):
+        subjects = subjects[1:]
     for section in outline.solo_sections():
         own = [noun for noun in subjects if outline.sections[noun] == section]
         others = sorted(own, key=lambda noun: -main[noun])[1:]
@@ -73,15 +86,48 @@ def _subjects(reading: Reading) -> list[int]:
     return subjects
 
 
+def _shares(reading: Reading, nouns: list[int], barred: NDArray[np.bool_]) -> Floats:
+    """(words, nouns): the chance of each owner, by the word itself and along its chain of links."""
+    outputs, words = reading.outputs, reading.outline.words
+    own = tagger.softmax(np.where(barred, -np.inf, tagger.owner_logits(outputs, words, nouns)))
+    links = LINKED * tagger.softmax(tagger.link_logits(outputs, words))
+    own *= 1 - LINKED
+    own[nouns], links[nouns] = np.eye(len(nouns)), 0
+    return np.where(barred, 0, np.linalg.solve(np.eye(len(links)) - links, own))
+
+
+def _bound(reading: Reading, best: NDArray[np.int64], others: list[int]) -> NDArray[np.bool_]:
+    """Which words describe their likeliest noun, `best`. `others` are nouns but not subjects."""
+    bound = reading.roles[:, Role.BOUND] > POSSIBLY_BOUND
+    for noun in others:  # the words that run up to one are no subject's: "street lights"
+        place = noun - 1
+        while place >= 0 and bound[place] and not reading.outline.words[place].is_mark:
+            bound[place], place = best[place] == noun, place - 1
+    return bound
+
+
+def _portions(reading: Reading, subjects: list[int]) -> dict[int, int]:
+    """From "soap" to "bar" in "a bar of pink soap", which is one thing."""
+    words, bound = reading.outline.words, reading.roles[:, Role.BOUND] > POSSIBLY_BOUND
+    return {
+        later: first
+        for first, later in pairwise(subjects)
+        if words[first + 1].text == "of"
+        and all(bound[i] or words[i].text == "," for i in range(first + 2, later))
+    }
+
+
 def _owners(reading: Reading, subjects: list[int]) -> dict[int, int]:
     """From each word to its noun. A section that names a subject keeps its words to itself."""
-    nouns = sorted({*reading.nouns(POSSIBLE_NOUN), *subjects})
+    # Right before a subject, an unsure noun is part of its name: "Peter Griffin".
+    possible = {noun for noun in reading.nouns(POSSIBLE_NOUN) if noun + 1 not in subjects}
+    nouns = sorted({*possible, *subjects})
     sections = np.array(reading.outline.sections[: len(reading.outputs)])
     barred = np.isin(sections, sections[subjects])[:, None] & (sections[:, None] != sections[nouns])
-    logits = tagger.owner_logits(reading.outputs, reading.outline.words, nouns)
-    shares = tagger.softmax(np.where(barred, -np.inf, logits))
-    sure = (reading.roles[:, Role.BOUND] > POSSIBLY_BOUND) & (shares.max(1) > SURE_OWNER)
+    shares = _shares(reading, nouns, barred)
     best = np.array(nouns)[shares.argmax(1)]
+    best[nouns] = nouns
+    sure = _bound(reading, best, [*possible - {*subjects}]) & (shares.max(1) > SURE_OWNER)
     # Nor does a word describe a noun that a later "a" introduces.
     articles = np.cumsum([word.text in ("a", "an") for word in reading.outline.words])
     sure &= articles[best] <= articles[: len(best)]
@@ -108,4 +154,7 @@ def parse(prompt: str) -> list[PromptObject]:
     reading = read(prompt)
     subjects = _subjects(reading)
     owners = _owners(reading, subjects) if subjects else {}
-    return [_object(prompt, reading, noun, owners) for noun in subjects]
+    portions = _portions(reading, subjects)
+    for later, first in reversed(portions.items()):
+        owners = {word: first if noun == later else noun for word, noun in owners.items()}
+    return [_object(prompt, reading, noun, owners) for noun in subjects if noun not in portions]

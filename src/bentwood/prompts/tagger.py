@@ -21,12 +21,13 @@ from bentwood.prompts.words import Word
 Floats = NDArray[np.float32]
 WEIGHTS = Path(__file__).with_name("tagger.safetensors")
 MAX_PIECES = 256
-LAYERS, HEADS = 6, 12
+LAYERS, HEADS = 7, 12
 REACH = 3  # nouns further away than this many count as equally far
 DISTANCES = (-20, -8, -3, -1, 0, 2, 3, 5, 12)  # in words: the edges of ten bins
-# A word's outputs.
-ROLES, PLURAL, REPEAT, RANK, DISTANCE = slice(0, 4), 4, 5, 6, 12
-QUERY, KEY = slice(22, 86), slice(86, 150)
+# A word's outputs. OWNER points to its noun, and LINK to a word that goes with the same noun.
+ROLES, PLURAL, RANK, OWNER, LINK = slice(0, 4), 4, 5, slice(11, 150), slice(150, 289)
+# A pointer's outputs.
+REPEAT, DISTANCE, QUERY, KEY = 0, 1, slice(11, 75), slice(75, 139)
 
 
 class Role(IntEnum):
@@ -52,16 +53,34 @@ def tokenizer_of(vocabulary: str) -> Any:
     return tokenizer
 
 
-def owner_logits(outputs: Any, words: Sequence[Word], nouns: Sequence[int]) -> Any:
-    """(words, nouns), from an array or a tensor: how well they match, and where the noun stands."""
+def repeats(words: Sequence[Word]) -> NDArray[np.bool_]:
+    """(words, words): whether they are the same but for a plural."""
+    stems = np.array([word.text.removesuffix("s") for word in words])
+    return np.equal(stems[:, None], stems)
+
+
+def _pointer_logits(pointer: Any, words: Sequence[Word], targets: list[int]) -> Any:
+    """(words, targets), from an array or a tensor: how well they match, and how far apart."""
+    rows = np.arange(len(pointer))[:, None]
+    distance = np.digitize(np.array(targets) - rows, DISTANCES)
+    logits = pointer[:, QUERY] @ pointer[targets, KEY].T / 8 + pointer[rows, DISTANCE + distance]
+    same = repeats(words[: len(pointer)])[:, targets].nonzero()
+    logits[same] += 3 + pointer[same[0], REPEAT]
+    return logits
+
+
+def owner_logits(outputs: Any, words: Sequence[Word], nouns: list[int]) -> Any:
+    """(words, nouns): which noun each word describes."""
     rows = np.arange(len(outputs))[:, None]
     rank = (np.arange(len(nouns)) - np.searchsorted(nouns, rows)).clip(-REACH, REACH - 1)
-    distance = np.digitize(np.array(nouns) - rows, DISTANCES)
-    stems = np.array([word.text.removesuffix("s") for word in words])
-    repeats = (stems[rows] == stems[list(nouns)]).nonzero()
-    logits = outputs[:, QUERY] @ outputs[list(nouns), KEY].T / 8
-    logits = logits + outputs[rows, RANK + REACH + rank] + outputs[rows, DISTANCE + distance]
-    logits[repeats] += 3 + outputs[repeats[0], REPEAT]
+    return _pointer_logits(outputs[:, OWNER], words, nouns) + outputs[rows, RANK + REACH + rank]
+
+
+def link_logits(outputs: Any, words: Sequence[Word]) -> Any:
+    """(words, words): which other word leads to its noun, as "fur" does in "its fur is red"."""
+    places = list(range(len(outputs)))
+    logits = _pointer_logits(outputs[:, LINK], words, places)
+    logits[places, places] = -1e4
     return logits
 
 

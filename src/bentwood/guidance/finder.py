@@ -35,8 +35,12 @@ class Finder:
         }
         self._maps: list[Maps] = []  # the untrained detector's, then the trained one's
         self._detected_at = math.inf
-        self._kept = any(plan.earlier for plan in plans.values())
         self.history: dict[int, list[DetectionStep]] = {image: [] for image in plans}
+
+    @property
+    def _kept(self) -> bool:
+        """Whether an earlier call's regions stand in for detection."""
+        return any(plan.earlier for plan in self.plans.values())
 
     def placed(self, step: Step) -> dict[int, Regions]:
         """The regions that need no maps: the user's boxes, or an earlier call's."""

@@ -53,7 +53,7 @@ class Session:
         self._bent: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
         self._adapted: list[dict[int, NDArray[np.float32]]] = [{} for _ in plans]
         self._given: dict[int, Regions] = {}  # by image, as are those that were last found
-        self._found, self._begun = self._given, False
+        self._found = self._given
 
     def begin_pass(self, step: Step, rows: Sequence[slice]) -> None:
         """`rows` are the runs of batch rows that carry the prompts; a negative's pass has none."""
@@ -63,7 +63,7 @@ class Session:
                 self._end = self._settings.end * (step.noise >= self._settings.end)
                 self._given = self._finder.placed(step)
                 self._use(self._given)
-            self._step, self._begun = step, has_begun(step, self._settings)
+            self._step = step
             s, ended = involvement_at(step, self._settings), step.noise < self._end
             self._corrector.begin_pass(s, ended)
             self._finder.begin_pass(step, self._length)
@@ -71,6 +71,10 @@ class Session:
     def _use(self, regions: dict[int, Regions]) -> None:
         self._found = regions
         self._corrector.use(regions)
+
+    @property
+    def _begun(self) -> bool:
+        return self._step is not None and has_begun(self._step, self._settings)
 
     @property
     def regions(self) -> dict[int, Regions]:

@@ -61,7 +61,7 @@ class Adapters:
             given[self._family.text] = self._text[1]
 
     def wants(self, name: str) -> bool:
-        return self._has_references or self._loras.has_read(name)
+        return self._has_references or name in self._loras.rereads
 
     def attend(self, session: Session, name: str, attention: Attention) -> Tensor:
         assert self._masks

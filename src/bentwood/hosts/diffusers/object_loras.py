@@ -45,6 +45,7 @@ class ObjectLoras:
         self._deltas: dict[str, dict[str, Tensor]] = {
             f"{n}.to_{p}": {} for n in names for p in "kv"
         }
+        self.rereads: set[str] = set()  # the cross-attentions whose keys or values a LoRA changes
 
     def _is_loaded(self, source: Source) -> bool:
         parts = self._family.pipe.components.values()
@@ -109,14 +110,9 @@ class ObjectLoras:
                     self._switch_off(str(source), stack)
             updates = {key: parts.get(family.part, {}) for key, parts in self._updates.items()}
             streams |= {name: family.stream(name) for own in updates.values() for name in own}
+            self.rereads = {name.rpartition(".")[0] for name in streams if name in self._deltas}
             stack.enter_context(adding(family.denoiser, updates, mask, self._deltas))
             yield
-
-    def has_read(self, name: str) -> bool:
-        """Whether a LoRA changes the text's keys or values in this cross-attention."""
-        parts = (own.get(self._family.part, ()) for own in self._updates.values())
-        layers = f"{name}.to_k", f"{name}.to_v"
-        return layers[0] in self._deltas and any(n in part for part in parts for n in layers)
 
     def reread(self, name: str, attention: Attention, output: Tensor, masks: ObjectMasks) -> None:
         keys, values = (self._deltas.get(f"{name}.to_{p}", {}) for p in "kv")

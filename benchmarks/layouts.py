@@ -108,10 +108,11 @@ def maps_for(masks: Mask, rng: np.random.Generator) -> Map:
 
 def coco(shared: Path, seed: int = 100, repeats: int = 10) -> dict[str, float]:
     """Means over objects, so that a small one counts as much as a large one."""
-    rng, lost, found = np.random.default_rng(seed), [], []
+    rng, lost, found, missing = np.random.default_rng(seed), [], [], []
     for layout in list(coco_layouts(shared)) * repeats:
         maps = maps_for(layout.masks, rng)
         regions = Tracker(layout.counts).update(maps)
+        missing += Tracker(layout.counts).update(maps, settled=True).missing.tolist()
         for index, (mask, gone) in enumerate(
             zip(layout.masks, removed(regions, maps), strict=True)
         ):
@@ -120,6 +121,7 @@ def coco(shared: Path, seed: int = 100, repeats: int = 10) -> dict[str, float]:
     return {
         "of an object's cells, edited for a rival": np.mean(lost),
         "of an object's cells, in its own region": np.mean(found),
+        "of the objects, taken for missing": np.mean(missing),
     }
 
 

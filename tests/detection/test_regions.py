@@ -243,6 +243,32 @@ def test_a_quiet_noun_is_there_but_a_vague_one_is_lifted_until_the_layout_settle
     assert not Tracker([1, 1], room=False).update(maps).lift.any()
 
 
+def missing_in(maps, settled=True):
+    return Tracker([1] * len(maps)).update(maps, settled=settled).missing.tolist()
+
+
+@pytest.mark.parametrize("scale", [2.0**-12, 1])
+def test_a_noun_that_only_echoes_the_others_is_missing_once_the_layout_settles(scale):
+    cat, dog = disc(8, 12, 5), disc(23, 12, 5)
+    maps = scale * maps_of(cat, dog * np.where(Y < 12, 1, 0.4), 0.5 * (cat | dog))
+    assert missing_in(maps) == [False, False, True]
+    assert not any(missing_in(maps, settled=False))
+    assert not Tracker([1] * 3, adapted=True).update(maps, settled=True).missing.any()
+
+
+def test_look_alikes_and_quiet_nouns_are_no_echoes():
+    left, right, ball = disc(6, 8, 5), disc(25, 8, 5), disc(16, 19, 3)
+    assert not any(missing_in(maps_of(left | right, left | right, ball)))
+    quiet = maps_of(left + 0.15 * right, 0.6 * right) * [[[1]], [[0.15]]]
+    assert not any(missing_in(quiet))
+
+
+@pytest.mark.slow
+def test_no_real_object_is_taken_for_missing(shared):
+    for P in np.load(shared / "sd14_cross_attention.npz")["maps"][25:48]:
+        assert not any(missing_in(np.stack([P[..., k].sum(-1) for k in layouts.SD14_TOKENS])))
+
+
 def test_without_tracking_each_step_stands_alone():
     first, second = (maps_of(disc(x, 12, 5), disc(31 - x, 12, 5)) for x in (6, 11))
     for track in (False, True):
@@ -267,9 +293,10 @@ def test_a_real_capybara_keeps_its_body(shared):
 
 @pytest.mark.slow
 def test_the_layouts_of_photographs(shared):
-    lost, found = layouts.coco(shared).values()
+    lost, found, missing = layouts.coco(shared).values()
     assert lost <= 0.05
     assert found >= 0.85
+    assert missing <= 0.02
 
 
 @pytest.mark.slow

@@ -65,8 +65,11 @@ def test_a_missing_object_is_reported_and_has_no_box(builtin):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("objects", "floor", "most_spoiled"), [(2, 0.55, 0.02), (3, 0.5, 0.07)])
-def test_guidance_keeps_its_measured_gains(hard, objects, floor, most_spoiled):
+@pytest.mark.parametrize(
+    ("objects", "floor", "most_spoiled", "least_reported"),
+    [(2, 0.55, 0.02, 0.8), (3, 0.55, 0.05, 0.55)],
+)
+def test_guidance_keeps_its_measured_gains(hard, objects, floor, most_spoiled, least_reported):
     """Against a relapse. The aim, not yet met, is 75% removed and 2% of right pictures spoiled."""
     todo = hard_cases(200, objects, seed=100)
     plain, (images, reported) = images_of(hard, todo, None), guided(hard, todo, Settings())
@@ -75,4 +78,5 @@ def test_guidance_keeps_its_measured_gains(hard, objects, floor, most_spoiled):
     assert (before & ~after).mean() <= most_spoiled
     omitted, still = (left_out(todo, own, JUDGE) for own in (plain, images))
     assert still.any(1).sum() <= omitted.any(1).sum() / 2
+    assert reported[still].mean() >= least_reported
     assert reported[~still].mean() <= 0.02

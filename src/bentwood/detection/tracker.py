@@ -8,7 +8,7 @@ from bentwood.detection import Box
 from bentwood.detection.boxes import Detection, Map, Mask, assign, box_mask, boxes_around, suppress
 from bentwood.detection.cores import core
 from bentwood.detection.evidence import FINE_BLUR, LEAST_CELLS, follow_evidence
-from bentwood.detection.presence import lift_for, presence
+from bentwood.detection.presence import echoes, lift_for, presence
 from bentwood.detection.proposals import Proposals, choose
 from bentwood.detection.regions import (
     Place,
@@ -39,14 +39,18 @@ class Tracker:
         single: bool = True,
         evidence: bool = True,
         track: bool = True,
+        adapted: bool = False,
     ) -> None:
-        """`counts` says how many there are of each object; `boxes` fixes some objects' places."""
+        """`counts` says how many there are of each object; `boxes` fixes some objects' places.
+
+        `adapted` objects have LoRAs or references, and may show though their nouns' maps fade.
+        """
         self._given = boxes or {}
         self._sought = [index for index in range(len(counts)) if index not in self._given]
         self._counts = [min(counts[index] or 2, MOST_COPIES) for index in self._sought]
         self._singles = [index for index, count in enumerate(counts) if single and count == 1]
         self._boundary, self._room = boundary, room
-        self._evidence, self._track = evidence, track
+        self._evidence, self._track, self._adapted = evidence, track, adapted
         self._salient: Map | None = None
         self._last: Regions | None = None
 
@@ -56,6 +60,7 @@ class Tracker:
         """Take one step's (objects, height, width) maps, and a trained detector's boxes, if any.
 
         Until the layout has `settled`, faint objects get room and a lift, and single ones a centre.
+        From then on, one that only echoes its rivals is missing.
         """
         regions = placed_regions(len(maps), self._given, maps.shape[1:])
         regions.maps[:], salient = maps, saliency(maps)
@@ -79,6 +84,8 @@ class Tracker:
         regions.presence[:] = presence(maps, regions.masks)
         if settled:
             regions.placed[:] = False
+            if not self._adapted:
+                regions.presence[echoes(maps, regions.presence)] = 0
         else:
             self._find_cores(regions, salient.sum(0))
             if self._room and regions.found.any():

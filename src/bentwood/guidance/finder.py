@@ -30,7 +30,9 @@ class Finder:
         self._reading = source.reading if isinstance(source, Detector) else source
         parts = {name: getattr(settings, name) for name in TRACKER_PARTS}
         self._trackers = {
-            image: Tracker([obj.count for obj in plan.objects], plan.boxes, **parts)
+            image: Tracker(
+                [obj.count for obj in plan.objects], plan.boxes, adapted=bool(plan.adapted), **parts
+            )
             for image, plan in plans.items()
         }
         self._maps: list[Maps] = []  # the untrained detector's, then the trained one's

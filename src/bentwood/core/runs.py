@@ -9,6 +9,8 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -20,6 +22,9 @@ from bentwood.core.messages import duration, progress_bar, say
 T = TypeVar("T")
 
 SECONDS_BETWEEN_SAVES = 10
+
+Watcher = Callable[[float, str], Any]  # gets the share that is done, and the work's title
+_watcher = ContextVar[Watcher]("watcher", default=lambda *_: None)
 
 
 def this_process() -> CPUInformation:
@@ -41,6 +46,16 @@ def shared_work(work: Sequence[T], is_done: Callable[[T], bool]) -> Iterator[T]:
     return (item for item in chain(own_share(work), others) if not is_done(item))
 
 
+@contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    """Hear of this thread's `paced` work before each item. The watcher may raise to end it."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
 def paced(work: Iterable[T], total: int, title: str, *, shared: bool = True) -> Iterator[T]:
     """Show progress, and after the first item say how long it may take, if that is long."""
     process, started = this_process(), time.monotonic()
@@ -48,6 +63,7 @@ def paced(work: Iterable[T], total: int, title: str, *, shared: bool = True) -> 
     with progress_bar() as bar:
         task = bar.add_task(escape(title), total=total)
         for number, item in enumerate(work):
+            _watcher.get()(min(number * stride / max(total, 1), 1), title)
             yield item
             bar.advance(task, stride)
             whole = (time.monotonic() - started) * total / stride

@@ -78,7 +78,9 @@ class PipelineDecoder(ImageModel):
         return self.family.decode(torch.cat(latents))
 
     def images(self, seeds: Sequence[int]) -> list[Image.Image]:
-        return to_images(self.family.filtered(self.pictures(seeds)))
+        """Always in turn, so that a training's preview shows a seed as any other sheet does."""
+        with shadowed(self, "_in_turn", True):
+            return to_images(self.family.filtered(self.pictures(seeds)))
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -20,8 +20,17 @@ def _texts(words: Sequence[Word]) -> list[str]:
     return [word.text for word in words]
 
 
-def _occurrences(prompt: str, name: str) -> list[Span]:
+def _numbered(name: str) -> tuple[str, int]:
+    """ "cat#2" is the second of several that "cat" fits. Any other name has the number 0."""
+    match = re.fullmatch(r"(.*\S)#([1-9]\d{0,3})", name, re.DOTALL)
+    return (match[1], int(match[2])) if match else (name, 0)
+
+
+def occurrences(prompt: str, name: str) -> list[Span]:
     """Where the name's words stand in the prompt, whatever their case, brackets and weights."""
+    stem, number = _numbered(name)
+    if number and len(twins := occurrences(prompt, stem)) > 1:
+        return twins[number - 1 : number]
     wanted = _texts(_content(name))
     words = _content(prompt)
     spans = [
@@ -52,12 +61,13 @@ def named_objects(prompt: str, names: Sequence[str]) -> list[PromptObject]:
     for name in names:
         spans = []
         for part in name.split(" + "):
-            found = _occurrences(prompt, part)
+            found = occurrences(prompt, part)
             if not found:
                 raise InputError(f"{part!r} is not in {prompt!r}; use the prompt's own words.")
             if len(found) > 1:
                 raise InputError(
-                    f"{part!r} is in {prompt!r} {len(found)} times; add a word that tells which."
+                    f"{part!r} is in {prompt!r} {len(found)} times; add a word that tells which, "
+                    f"or write {part + '#1'!r} for the first."
                 )
             spans += found
         noun, count = _noun_within(prompt, *spans[0])
@@ -100,15 +110,24 @@ def with_triggers(
     return objects
 
 
-def find_object(objects: Sequence[PromptObject], key: str) -> int | None:
-    """The index of the one object that a noun or a phrase names."""
+def matching(objects: Sequence[PromptObject], key: str) -> list[int]:
+    """The indices of the objects that a noun or a phrase fits best."""
+    stem, number = _numbered(key)
+    if number and len(twins := matching(objects, stem)) > 1:
+        return twins[number - 1 : number]
     wanted = set(_texts(_content(key)))
     words = [set(_texts(_content(obj.text))) for obj in objects]
     exact = [i for i, own in enumerate(words) if own == wanted]
     partial = [i for i, own in enumerate(words) if wanted and wanted <= own]
     headed = [i for i in partial if objects[i].noun.lower() in wanted]
-    matches = exact or headed or partial
-    if len(matches) > 1:
+    return exact or headed or partial
+
+
+def find_object(objects: Sequence[PromptObject], key: str) -> int | None:
+    """The index of the one object that a noun or a phrase names."""
+    if len(matches := matching(objects, key)) > 1:
         texts = " or ".join(repr(objects[i].text) for i in matches)
-        raise InputError(f"{key!r} could be {texts}; use the whole phrase.")
+        raise InputError(
+            f"{key!r} could be {texts}; use the whole phrase, or {key + '#1'!r} for the first."
+        )
     return matches[0] if matches else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from PIL import Image
@@ -25,6 +26,7 @@ from bentwood.media.images import flattened, is_done, open_image, save_image
 from bentwood.media.sheets import enlarged, sheet
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
+from bentwood.prompts.words import words_of
 from bentwood.workflows.explain import explain
 from bentwood.workflows.settings import DENOISE, HIRES_DENOISE, MAX_SIDE, GenerationSettings
 from bentwood.workflows.weights import stamped
@@ -39,12 +41,17 @@ class Result:
     notes: Sequence[str] = ()  # for the user
 
 
-def _unknown_things(report: Report) -> list[str]:
-    card = builtin_card()
-    if all(obj.noun.lower().removesuffix("s") in card.things for obj in report.objects):
+def unknown_words(pipe: Any, settings: GenerationSettings) -> list[str]:
+    """A note on the words that the built-in model never learned: its tokenizer cuts them up."""
+    if settings.model != BUILTIN:
+        return []
+    card, words = builtin_card(), words_of(f"{settings.prompt}, {settings.negative or ''}")
+    texts = dict.fromkeys(w.text for w in words if not w.is_mark and w.text != "break")
+    if not (unknown := [text for text in texts if len(pipe.tokenizer.tokenize(text)) > 1]):
         return []
     return [
-        f"The built-in model knows only: {', '.join(card.things)}; in {', '.join(card.colours)}."
+        f"The built-in model does not know {shorten(', '.join(map(repr, unknown)), 200)}. It knows "
+        f"only: {', '.join(card.things)}; in {', '.join(card.colours)}; as in {card.demo[0][0]!r}."
     ]
 
 
@@ -186,7 +193,7 @@ class Generation:
         for kind in missing:
             image, source = images[kind]
             save_image(image, files[kind], source.record)
-        notes = [*report.notes, *(_unknown_things(report) if settings.model == BUILTIN else ())]
+        notes = [*report.notes, *unknown_words(self.pipe, settings)]
         if not (report.guided or report.adapted or settings.bends or settings.whole_bends):
             notes.append(f"Left {report.prompt!r} as it was. {report.reason}")
         return Result(list(files.values()), report, notes)

@@ -52,7 +52,7 @@ def test_the_demo_runs_offline_and_writes_only_its_sheets(source, tmp_path):
     options = {"cwd": desk, "env": env | {"HOME": desk, "TMPDIR": desk}}
     where = call(sys.executable, "-c", "import bentwood; print(bentwood.__file__)", **options)
     assert Path(where.strip()).is_relative_to(site)
-    assert (site / "bentwood/studio/page.css").is_file()
+    assert (site / "bentwood/studio/web/page.css").is_file()
     before = set(tmp_path.rglob("*"))
     sheets = call(site / "bin/bentwood", "demo", "--out", "sheets", **options).split()
     assert len(sheets) == 4

@@ -1,6 +1,5 @@
 """`bentwood studio`."""
 
-import time
 import webbrowser
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,9 @@ def studio(
     model: options.Model,
     generator: GeneratorName = None,
     factory: Factory = None,
+    autoencoder: Annotated[
+        str, Option(help="For photographs and video: a VAE's hub name, folder or file.")
+    ] = BUILTIN,
     critic: CriticName = None,
     detector: options.DetectorFile = None,
     out: options.Folder = Path("out"),
@@ -33,13 +35,17 @@ def studio(
     say("Loading the models.")
     from bentwood.studio.bench import Bench
     from bentwood.studio.server import serving
+    from bentwood.studio.studio import Studio
 
     generator = generator or (None if factory else BUILTIN)
     settings = replace(model.settings, detector=detector)
-    bench = Bench(settings, out, generator, factory, critic, model.device, model.offload)
-    with serving(bench, port) as address, suppress(KeyboardInterrupt):
+    bench = Bench(settings, generator, factory, autoencoder, critic, model.device, model.offload)
+    with (
+        suppress(KeyboardInterrupt),
+        Studio(bench, out / "studio") as opened,
+        serving(opened, port) as address,
+    ):
         print(address, flush=True)
         if browser:
             webbrowser.open(address)
-        while True:
-            time.sleep(1)
+        opened.work()

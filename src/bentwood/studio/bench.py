@@ -1,66 +1,87 @@
-"""The models that all tabs share, one tab at a time."""
+"""The studio's models. A subject is one of the four things that can be bent."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
-from threading import Lock
 from typing import Any
 
 from bentwood.bending.bend import Bend
 from bentwood.bending.stage import DECODER
+from bentwood.core.errors import InputError
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.parts import image_model
+from bentwood.models import BUILTIN
 from bentwood.models.image_model import ImageModel
-from bentwood.studio.commands import sampling_flags
+from bentwood.models.origin import Origin
+from bentwood.studio.commands import command, sampling_flags
 from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings
 from bentwood.workflows.weights import stamped
 
-SUBJECTS = "Generator", "Diffusion decoder", "Diffusion denoiser"
-GENERATOR, IN_DECODER, IN_DENOISER = SUBJECTS
+SUBJECTS = "Generator", "Diffusion decoder", "Diffusion denoiser", "Photographs"
+GENERATOR, IN_DECODER, IN_DENOISER, PHOTOGRAPHS = SUBJECTS
+DIFFUSION = IN_DECODER, IN_DENOISER
 
 
 @dataclass
 class Bench:
-    """A subject is one of the three things that can be bent."""
-
     settings: GenerationSettings  # the diffusion model, and how to sample from it
-    out: Path
     generator: str | None = None
     factory: str | None = None
+    autoencoder: str = BUILTIN
     critic: str | None = None
     device: str | None = None
     offload: bool | str = False
-    # Hooks and torch's seed belong to the whole process, so whoever runs a model holds this.
-    lock: Lock = field(default_factory=Lock)
 
     def __post_init__(self) -> None:
         self.settings = stamped(self.settings)
-        self._generator, self.pipe = self.opener(GENERATOR)(), self.opener(IN_DECODER)()
-        self.parts = {GENERATOR: None, IN_DECODER: DECODER, IN_DENOISER: family_of(self.pipe).part}
+        self.pipe = self.opener(IN_DECODER)()
+        alone = {subject: self.opener(subject)() for subject in (GENERATOR, PHOTOGRAPHS)}
+        self.models = alone | dict.fromkeys(DIFFUSION, self.pipe)
+        # What tells a model's results from those of another that an earlier studio had.
+        self.stamps = {subject: Origin.of(model).weights for subject, model in alone.items()}
+        self.stamps |= dict.fromkeys(DIFFUSION, self.settings.record)
+        denoiser = family_of(self.pipe).part
+        self.parts = dict(zip(SUBJECTS, (None, DECODER, denoiser, DECODER), strict=True))
         self.network = cache(self._network)
 
     def opener(self, subject: str) -> Callable[[], Any]:
         """A way to load the subject's model that another process can take."""
         if subject == GENERATOR:
             return partial(open_model, self.generator, self.factory, None, self.device)
+        if subject == PHOTOGRAPHS:
+            return partial(open_model, None, None, None, self.device, self.autoencoder)
         return partial(self.settings.pipeline, self.device, self.offload)
 
-    def model(self, subject: str) -> Any:
-        return self._generator if subject == GENERATOR else self.pipe
+    def sampling(self, subject: str) -> dict[str, Any]:
+        return self.settings.sampling if subject in DIFFUSION else {}
 
     def _network(self, subject: str) -> ImageModel:
-        return image_model(self.model(subject), self.parts[subject], **self.settings.sampling)
+        return image_model(self.models[subject], self.parts[subject], **self.sampling(subject))
 
-    def subject_of(self, bend: Bend) -> str:
-        """Raises unless the bend was made for one of these models."""
-        subject = {None: GENERATOR, DECODER: IN_DECODER}.get(bend.part, IN_DENOISER)
-        bend.stages_for(self.model(subject))
-        return subject
+    def _fits(self, bend: Bend, subject: str) -> bool:
+        try:
+            return bend.part == self.parts[subject] and bool(bend.stages_for(self.models[subject]))
+        except InputError:
+            return False
 
-    def flags(self, subject: str, steps: str = "steps") -> dict[str, Any]:
-        """The subject's model, and how to sample from it, in a `bentwood bend` command."""
-        if subject == GENERATOR:
-            return {"generator": self.generator, "factory": self.factory}
-        return {"model": self.settings.model} | sampling_flags(self.settings, steps)
+    def subjects_of(self, bend: Bend) -> tuple[str, ...]:
+        if subjects := tuple(subject for subject in SUBJECTS if self._fits(bend, subject)):
+            return subjects
+        raise InputError(
+            f"This bend was made for another model, {bend.origin.name}; start the studio with "
+            "that one, or train a bend here."
+        )
+
+    def command(self, subject: str, name: str, words: Sequence[Any], **options: Any) -> str | None:
+        """A `bentwood bend` command; None if it cannot name the model, as one with a LoRA."""
+        settings, flags = self.settings, {"generator": self.generator, "factory": self.factory}
+        if subject == PHOTOGRAPHS:
+            flags = {"autoencoder": self.autoencoder}
+        elif subject in DIFFUSION:
+            if settings.loras or settings.base or settings.vae or settings.scheduler:
+                return None
+            flags = {"model": settings.model}
+            if name != "video" and "photo" not in options:
+                flags |= sampling_flags(settings, "sampling_steps" if name == "train" else "steps")
+        return command(f"bend {name}", words, **flags, **options)

@@ -1,218 +1,175 @@
-"""The Bend tab: choose and play bends, and put them to use."""
+"""The Bend tab: choose and play bends, save them as one, and export a loop."""
 
-from dataclasses import replace
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from bentwood.bending.bend import load_bend
-from bentwood.core.errors import InputError, check_whole
-from bentwood.core.runs import result_name
-from bentwood.media.images import open_image
+from bentwood.core.errors import BentwoodError, InputError
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
-from bentwood.prompts.parser import parse
-from bentwood.studio.bench import GENERATOR, SUBJECTS, Bench
-from bentwood.studio.commands import command, generate_command
-from bentwood.studio.guide_page import EXAMPLE, generate_for
-from bentwood.studio.tab import Tab, served
-from bentwood.studio.train_page import TrainPage
-from bentwood.studio.widgets import image, line, remake, told, whole
+from bentwood.studio import widgets as w
+from bentwood.studio.bench import DIFFUSION, GENERATOR
+from bentwood.studio.guide_page import EXAMPLE
+from bentwood.studio.studio import Studio, aside
 from bentwood.workflows.animate import SECONDS, animate
-from bentwood.workflows.photographs import MOST_PIXELS
-from bentwood.workflows.render import render_photo, strength_sheet
+from bentwood.workflows.hand_bends import hand_bend
+from bentwood.workflows.jobs import Order, Run
+from bentwood.workflows.render import render
+from bentwood.workflows.shelf import NO_BEND, Shelved, chain_name, chained
 
-MOST_SHOWN = 64
+PLAYED = GENERATOR, *DIFFUSION
+COUNT, MOST_SHOWN = 6, 64
+LONGEST_LOOP = 600  # seconds
+STRONGEST = 2
 
 
 class BendPage:
-    def __init__(self, bench: Bench, tab: gr.State) -> None:
-        self._bench = bench
+    """The shelf's value holds every subject's chain, so a switch of subject changes none."""
+
+    def __init__(self, studio: Studio) -> None:
+        self._studio, bends = studio, studio.shelf.bends
+        firsts = [each.file for s in PLAYED for each in studio.shelf.chosen(bends, s)[:1]]
+        subject = gr.Radio(PLAYED, value=GENERATOR, label="What to bend", elem_id="subject")
+        chain = w.widget("shelf", "chain", firsts)
         with gr.Row():
-            with gr.Column(scale=2):
-                subject = gr.Radio(
-                    SUBJECTS, value=GENERATOR, label="What to bend", elem_id="subject"
-                )
-                chain = gr.Dropdown(
-                    [], multiselect=True, label="Bends, chained in this order", elem_id="chain"
-                )
-                strength = gr.Slider(0, 2, 1, step=0.05, label="Strength", elem_id="bend-strength")
-                with gr.Row():
-                    seed, count = whole("Seed", 0, "bend-seed"), whole("Pictures", 4, "count")
             with gr.Column(scale=3):
-                sheet = image("Bent", "sheet", container=False)
-                again = remake("bend-command")
-                with gr.Row():
-                    load = gr.UploadButton(
-                        "Load a bend file", size="md", min_width=140, elem_id="load"
+                view = w.view(studio, "sheet")
+            with gr.Column(scale=2):
+                info = "0 is unbent, and 1 is as trained."
+                strength = w.slider("Strength", 0, STRONGEST, "bend-strength", info)
+                with gr.Row(elem_classes="bar"):
+                    seed, count = (
+                        w.number("Seed", 0, "bend-seed"),
+                        w.number("Pictures", COUNT, "count"),
                     )
-                    save = gr.Button("Save as one file", size="md", min_width=140, elem_id="save")
-                saved = gr.File(label="The saved bend", visible=False, elem_id="saved")
-        self._playing = [tab, subject, chain, strength, seed]
-        with gr.Tab("Train"):
-            TrainPage(bench, tab, subject, chain)
-        with gr.Tab("Photograph"):
-            self._photograph_tab()
-        with gr.Tab("One object"):
-            self._object_tab()
-        with gr.Tab("Loop"):
-            self._loop_tab()
+                    anew = w.button("New seed", "bend-anew")
+                with gr.Row():
+                    save = w.button("Save as one bend", "save")
+                    self.load = w.uploader("Load a bend file", "load")
+                self.message = w.widget("message", "bend-message")
+                with gr.Accordion("Export a loop", open=True):
+                    looping, export = self._loop_fields()
+                    loop_view = w.view(studio, "loop")
 
-        tab.change(self.offer, [tab, subject], chain, show_progress="hidden")
-        subject.input(self.offer, [tab, subject], chain, show_progress="hidden")
-        gr.on(
-            [subject.change, chain.change, strength.change, seed.change, count.change, tab.change],
-            self.play,
-            [*self._playing, count],
-            [sheet, again],
-            show_progress="minimal",
-            show_progress_on=sheet,
-            trigger_mode="always_last",
+        played = {"subject": subject, "chain": chain, "strength": strength, "seed": seed}
+        self.form = w.Form(studio, view, played | {"count": count}, self.sheet)
+        self.form.on(
+            *(field.input for field in self.form.fields.values()), seed.submit, count.submit
         )
-        load.upload(self.load, [tab, load], [subject, chain], show_progress="hidden")
-        save.click(self.save, [tab, chain, strength], saved)
+        self.form.on_new_seed(anew)
+        self.loop_form = w.Form(studio, loop_view, played | looping, self.loop, replaces=False)
+        self.loop_form.on(export.click, looping["seconds"].submit, looping["prompt"].submit)
+        self.form.after(self.loop_form.opened)
+        offering = "(subject) => { studio.widgets.chain?.offer(subject) }"
+        gr.on([subject.change, chain.select], None, subject, js=offering)
+        outputs = [self.message, chain, strength]
+        self.dials = [subject, chain, strength]
+        saved = save.click(self.save, self.dials, outputs, **w.RAW)
+        self.form.after(saved)
+        self.form.after(view.click(self.play, [view, chain], self.dials, **w.RAW))
 
-    def _photograph_tab(self) -> None:
-        with gr.Row():
-            with gr.Column(scale=2):
-                gr.Markdown("This takes bends of the diffusion decoder.")
-                upload = gr.UploadButton("Choose a photograph", variant="primary", elem_id="photo")
-                button = gr.Button("Bend it again", elem_id="bend-photo")
-            with gr.Column(scale=3):
-                results = [image("Bent photograph", "bent-photo"), remake("photo-command")]
-        tab, _, chain, strength, _ = self._playing
-        stored = upload.upload(self.keep_photo, [tab, upload])
-        for trigger in (stored.success, button.click):
-            trigger(self.photograph, [tab, chain, strength], results)
-
-    def _object_tab(self) -> None:
-        builtin = self._bench.settings.model == BUILTIN
+    def _loop_fields(self) -> tuple[dict[str, Any], gr.Button]:
+        builtin = self._studio.bench.settings.model == BUILTIN
         text, _ = builtin_card().bend_demo[0] if builtin else EXAMPLE
+        prompt = gr.Textbox(text, label="Prompt, for the diffusion model", elem_id="loop-prompt")
         with gr.Row():
-            with gr.Column(scale=2):
-                gr.Markdown("This takes bends of the diffusion decoder or denoiser.")
-                prompt = gr.Textbox(text, label="Prompt", elem_id="object-prompt")
-                key = gr.Textbox(parse(text)[0].noun, label="The object to bend", elem_id="object")
-                button = gr.Button("Draw", variant="primary", elem_id="bend-object")
-            with gr.Column(scale=3):
-                result = image("Bent object", "bent-object")
-                results = [result, line("object-notes"), remake("object-command")]
-        button.click(
-            self.one_object, [*self._playing, prompt, key], results, show_progress_on=result
+            seconds = w.number("Seconds", SECONDS, "seconds")
+            ending = gr.Radio(["mp4", "gif"], value="mp4", label="Format", elem_id="ending")
+        return {"seconds": seconds, "ending": ending, "prompt": prompt}, w.button(
+            "Export", "export"
         )
 
-    def _loop_tab(self) -> None:
-        with gr.Row():
-            with gr.Column(scale=2):
-                seconds = gr.Number(SECONDS, label="Seconds", elem_id="seconds")
-                ending = gr.Radio(["mp4", "gif"], value="mp4", label="Format", elem_id="ending")
-                prompt = gr.Textbox(label="Prompt, for a diffusion model", elem_id="loop-prompt")
-                button = gr.Button("Export", variant="primary", elem_id="export")
-            with gr.Column(scale=3):
-                video = gr.Video(
-                    label="Loop",
-                    autoplay=True,
-                    loop=True,
-                    interactive=False,
-                    buttons=["download"],
-                    elem_id="mp4",
-                )
-                results = [video, image("Loop", "gif", visible=False), remake("loop-command")]
-        button.click(self.loop, [*self._playing, seconds, ending, prompt], results)
+    def showing(self, shelved: Shelved, files: list[str]) -> list[Any]:
+        """The subject, the shelf's value and the strength that show this bend as it is."""
+        subject = shelved.subjects[0]
+        others = {each.file for each in self._studio.shelf.chosen(files, subject)}
+        return [subject, [*(file for file in files if file not in others), shelved.file], 1]
 
-    def offer(self, tab: Tab, subject: str) -> gr.Dropdown:
-        choices = tab.choices(subject)
-        return gr.Dropdown(choices, value=[file for _, file in choices[:1]])
+    def play(self, view: w.Values, files: list[str]) -> Any:
+        shelved = self._studio.shelf.bends.get(view["bend"])
+        return self.showing(shelved, files) if shelved else gr.skip()
 
-    @told()
-    def play(
-        self,
-        tab: Tab,
-        subject: str,
-        files: list[str],
-        strength: float,
-        seed: int | None,
-        count: int | None,
-    ) -> tuple[Any, str]:
-        bench, seed, count = self._bench, seed or 0, count or 1
-        check_whole("The number of pictures", count, 1, MOST_SHOWN)
-        files = [f for f in files if tab.bends[f][0] == subject]  # it may have just changed
-        with bench.lock:
-            bend = tab.chain(files) if files else None
-            sheet = strength_sheet(
-                bench.network(subject), bend, range(seed, seed + count), [strength]
+    def _played(self, values: w.Values) -> tuple[list[Shelved], float, w.Values]:
+        """The chain, its strength, and what decides their pictures."""
+        subject = values["subject"]
+        chain = self._studio.shelf.chosen(values["chain"], subject)
+        strength = w.amount("Strength", values["strength"], 1, 0, STRONGEST)
+        key = {"subject": subject, "model": self._studio.bench.stamps[subject]}
+        key |= {"bends": [(each.file, each.checksum) for each in chain], "strength": strength}
+        return chain, strength, key | {"seed": w.seed_of(values)}
+
+    def save(self, subject: str, files: list[str], strength: Any) -> list[Any]:
+        """The strength goes into the file, so the dial returns to 1 and the picture stays."""
+        studio, shelf = self._studio, self._studio.shelf
+        try:
+            strength = w.amount("Strength", strength, 1, 0, STRONGEST)
+            saved = aside(shelf.save_chain, shelf.chosen(files, subject), strength)
+        except BentwoodError as error:
+            return [w.refusal(None, error), gr.skip(), gr.skip()]
+        note = f"Saved {saved.name!r} as {saved.file}. It holds its strength, so Strength is 1."
+        said = w.answer(None, note=note, download=studio.link(Path(saved.file)))
+        return [said, *self.showing(saved, files)[1:]]
+
+    def sheet(self, values: w.Values) -> Order:
+        studio, bench, subject = self._studio, self._studio.bench, values["subject"]
+        chain, strength, key = self._played(values)
+        seed, count = key["seed"], w.whole("Pictures", values["count"], COUNT, 1, MOST_SHOWN)
+        files, seeds = [each.file for each in chain], range(seed, seed + count)
+        flags = {"strength": strength, "sweep": 1, "seed": seed, "count": count, "singles": True}
+
+        def task(run: Run) -> None:
+            network, made, notes = bench.network(subject), list[Path](), []
+            bend = chained(chain) if chain else hand_bend(network, "invert").adjusted(0)
+            options = {"bends": files, **bench.sampling(subject)}
+            with closing(
+                render(network, bend, seeds, [strength], run.folder, "", options, True)
+            ) as drawn:
+                for file in drawn:
+                    made.append(file)
+                    run.advance(len(made) / (count + 1), "Bending")
+            if count > (samples := len(getattr(network, "samples", seeds))):
+                notes.append(f"This model is shown on {samples} samples, so the rest repeat them.")
+            if not chain:
+                notes.append("These are unbent; choose a bend above, load one, or train one.")
+            run.show(
+                pictures=[
+                    studio.picture(f"seed {s}", f) for s, f in zip(seeds, made, strict=False)
+                ],
+                saves=[studio.picture("Save the sheet", made[-1])],
+                notes=notes,
+                command=bench.command(subject, "render", files, **flags) if chain else None,
             )
-        flags = bench.flags(subject) | {"strength": strength, "sweep": 1}
-        flags |= {"seed": seed, "count": count}
-        return sheet, command("bend render", files, **flags) if files else ""
+            studio.order_thumbnails(subject)
 
-    @told()
-    def load(self, tab: Tab, upload: str) -> tuple[str, gr.Dropdown]:
-        file = tab.keep(upload, lambda path: self._bench.subject_of(load_bend(path)))
-        subject = tab.add(file)
-        return subject, gr.Dropdown(tab.choices(subject), value=[str(file)])
+        title = f"Pictures with {chain_name(chain)}"
+        return Order("sheet", title, values, key | {"count": count}, task, preview=True)
 
-    @told()
-    def save(self, tab: Tab, files: list[str], strength: float) -> gr.File:
-        return gr.File(served(tab.saved(files, strength)), visible=True)
+    def loop(self, values: w.Values) -> Order:
+        studio, bench, subject = self._studio, self._studio.bench, values["subject"]
+        chain, strength, key = self._played(values)
+        if not chain:
+            raise InputError(NO_BEND)
+        seconds = w.amount("Seconds", values["seconds"], SECONDS, 0.1, LONGEST_LOOP)
+        options: w.Values = {"seconds": seconds, "seed": key["seed"], "strength": strength}
+        options["prompt"] = values["prompt"] if subject in DIFFUSION else None
+        if subject in DIFFUSION and not options["prompt"].strip():
+            raise InputError("The loop's prompt is empty; say what to draw.")
+        ending = "gif" if values["ending"] == "gif" else "mp4"
 
-    @told()
-    def keep_photo(self, tab: Tab, upload: str) -> None:
-        tab.photo = tab.keep(upload, partial(open_image, most_pixels=MOST_PIXELS))
+        def task(run: Run) -> None:
+            bend, file = chain[0].file, run.folder / f"{run.job.id}.{ending}"
+            if len(chain) > 1:  # several files would morph into each other
+                chained(chain).save(bend := str(run.folder / "chain.safetensors"))
+            if not file.exists():
+                animate(bench.models[subject], bend, file, **options, **bench.sampling(subject))
+            out = Path("out", file.name)
+            run.show(
+                video=studio.link(file),
+                saves=[studio.picture("Save the loop", file)],
+                command=bench.command(subject, "animate", [bend], **options, out=out),
+            )
 
-    @told()
-    def photograph(self, tab: Tab, files: list[str], strength: float) -> tuple[str, str]:
-        bench, bend = self._bench, tab.chain(files).adjusted(strength)
-        if tab.photo is None:
-            raise InputError("There is no photograph yet; choose one.")
-        made = {"bends": files, "strength": strength}
-        with bench.lock:
-            file = render_photo(bench.pipe, bend, tab.photo, None, tab.folder, made)
-        flags = {"model": bench.settings.model, "photo": tab.photo, "strength": strength}
-        return served(file), command("bend render", files, **flags)
-
-    @told()
-    def one_object(
-        self,
-        tab: Tab,
-        subject: str,
-        files: list[str],
-        strength: float,
-        seed: int | None,
-        prompt: str,
-        key: str,
-    ) -> tuple[str, str, str]:
-        if subject == GENERATOR:
-            raise InputError("Only a diffusion model knows its objects; choose its decoder above.")
-        bends = {key: str(tab.saved(files, strength))}
-        settings = replace(self._bench.settings, prompt=prompt, seed=seed or 0, bends=bends)
-        result = generate_for(self._bench, tab, settings, sheets=False)
-        return served(result.files[0]), " ".join(result.notes), generate_command(settings)
-
-    @told()
-    def loop(
-        self,
-        tab: Tab,
-        subject: str,
-        files: list[str],
-        strength: float,
-        seed: int | None,
-        seconds: float | None,
-        ending: str,
-        prompt: str,
-    ) -> tuple[gr.Video, gr.Image, str]:
-        bench, chain = self._bench, tab.saved(files, strength)
-        options: dict[str, Any] = {"seconds": seconds, "seed": seed or 0}
-        options["prompt"] = None if subject == GENERATOR else prompt
-        sampling = {} if subject == GENERATOR else bench.settings.sampling
-        file = tab.folder / f"{result_name(chain.stem, options)}.{ending}"
-        if not file.exists():
-            with bench.lock:
-                given = options | sampling | {"on_frame": gr.Progress()}
-                animate(bench.model(subject), load_bend(chain), file, **given)
-        flags = bench.flags(subject) | options
-        video, gif = (served(file) if ending == kind else None for kind in ("mp4", "gif"))
-        remade = command("bend animate", [chain], **flags, out=Path("out", file.name))
-        return gr.Video(video, visible=bool(video)), gr.Image(gif, visible=bool(gif)), remade
+        title = f"Loop of {chain_name(chain)}"
+        return Order("loop", title, values, key | options | {"ending": ending}, task)

@@ -26,6 +26,10 @@ def sampling_flags(settings: GenerationSettings, steps: str = "steps") -> dict[s
     return {"size": size, steps: settings.steps, "scale": settings.scale}
 
 
+def _by_object(files: dict[str, str]) -> list[str]:
+    return [f"{key}={file}" for key, file in files.items()]
+
+
 def generate_command(settings: GenerationSettings, *flags: str) -> str:
     names = (
         "model",
@@ -43,9 +47,9 @@ def generate_command(settings: GenerationSettings, *flags: str) -> str:
         [settings.prompt],
         **{name: getattr(settings, name) for name in names},
         **sampling_flags(settings),
-        lora=list(settings.loras),
+        lora=[*settings.loras, *_by_object(settings.object_loras or {})],
         object=list(settings.objects or ()),
         box=[f"{key}={','.join(map(str, box))}" for key, box in settings.boxes.items()],
-        bend=[f"{key}={file}" for key, file in settings.bends.items()],
+        bend=_by_object(settings.bends),
         **dict.fromkeys(flags, True),
     )

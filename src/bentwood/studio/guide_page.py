@@ -1,141 +1,141 @@
 """The Guide tab."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from bentwood.core.errors import BentwoodError, InputError
 from bentwood.guidance.request import Request
+from bentwood.hosts.diffusers.sampling import with_defaults
 from bentwood.models import BUILTIN
 from bentwood.models.card import builtin_card
-from bentwood.prompts.objects import PromptObject
-from bentwood.studio.bench import Bench
+from bentwood.studio import widgets as w
+from bentwood.studio.bench import DIFFUSION
 from bentwood.studio.commands import generate_command
-from bentwood.studio.tab import Tab, served
-from bentwood.studio.widgets import image, line, remake, told, whole
-from bentwood.workflows.explain import with_boxes
-from bentwood.workflows.generate import Generation, Result
-from bentwood.workflows.settings import GenerationSettings
+from bentwood.studio.studio import Studio
+from bentwood.studio.wording import on_page
+from bentwood.workflows.generate import Generation
+from bentwood.workflows.jobs import Order, Run
+from bentwood.workflows.object_choices import Choice, carried, read_names, with_choices
+from bentwood.workflows.settings import MAX_SIDE, MAX_STEPS, GenerationSettings
 
 EXAMPLE = "a striped tiger and a spotted leopard", 0
 
 
-def generate_for(bench: Bench, tab: Tab, settings: GenerationSettings, sheets: bool) -> Result:
-    if not settings.prompt.strip():
-        raise InputError("The prompt is empty; say what to generate.")
-    run = Generation([settings], tab.folder, sheets, sheets, bench.device, pipe=bench.pipe)
-    run.on_step = lambda share: gr.Progress()(share, "Generating")
-    with bench.lock:
-        return next(iter(run))
-
-
-def _named(text: str) -> tuple[str, ...] | None:
-    return tuple(name.strip() for name in text.split(";") if name.strip()) or None
-
-
-def _marked(prompt: str, objects: list[PromptObject]) -> dict[str, Any]:
-    spans = sorted(
-        (*span, str(number)) for number, obj in enumerate(objects, 1) for span in obj.spans
-    )
-    return {"text": prompt, "entities": [{"start": a, "end": b, "entity": n} for a, b, n in spans]}
+def _choices(given: list[w.Values] | None) -> list[Choice]:
+    return [
+        Choice(**each | {"weight": w.amount("A LoRA's weight", each.get("weight"), 1, -4, 4)})
+        for each in given or ()
+    ]
 
 
 class GuidePage:
-    def __init__(self, bench: Bench, tab: gr.State) -> None:
-        self._bench, builtin = bench, bench.settings.model == BUILTIN
-        card = builtin_card()
-        text, first = card.demo[0] if builtin else EXAMPLE
-        known = f"The built-in model knows {', '.join(card.things)}; in {', '.join(card.colours)}."
+    def __init__(self, studio: Studio) -> None:
+        self._studio, bench, card = studio, studio.bench, builtin_card()
+        self._usual = usual = with_defaults(bench.pipe, bench.settings.sampling)
+        text, first, known = *EXAMPLE, ""
+        if bench.settings.model == BUILTIN:
+            text, first = card.demo[0]
+            known = (
+                f"This small model knows {', '.join(card.things)}; in {', '.join(card.colours)}."
+            )
+        with gr.Row(elem_classes="bar"):
+            prompt = gr.Textbox(text, label="Prompt", info=known, scale=6, elem_id="prompt")
+            draw, anew = w.button("Draw", "draw", "primary"), w.button("New seed", "guide-anew")
         with gr.Row():
-            with gr.Column(scale=2):
-                prompt = gr.Textbox(
-                    text, label="Prompt", info=known if builtin else None, elem_id="prompt"
-                )
-                marks = gr.HighlightedText(label="Its objects", buttons=[], elem_id="marks")
-                names = gr.Textbox(
-                    label="Correct the objects", placeholder="one phrase; another", elem_id="names"
-                )
-                strength = gr.Slider(0, 1, 1, step=0.05, label="Strength", elem_id="guide-strength")
-                with gr.Row():
-                    seed = whole("Seed", first, "guide-seed")
-                    steps = whole(
-                        "Steps", bench.settings.sampling.get("num_inference_steps"), "guide-steps"
-                    )
-                button = gr.Button("Draw", variant="primary", elem_id="draw")
-                with gr.Accordion("Place the objects", open=False):
-                    which = gr.Radio(
-                        label="Choose one, and click two corners of its box", elem_id="which"
-                    )
-                    canvas = image("Boxes", "canvas")
-                    clear = gr.Button("Remove the boxes", size="sm")
             with gr.Column(scale=3):
+                view = w.view(studio, "guide")
+            with gr.Column(scale=2):
+                objects = w.widget("objects", "objects", [], self.read)
+                names = gr.Textbox(
+                    label="Correct the objects", placeholder="red cat, blue dog", elem_id="names"
+                )
+                strength = w.slider("Strength", 0, 1, "guide-strength", "0 is the plain picture.")
                 with gr.Row():
-                    plain = image("Plain", "plain", min_width=140)
-                    guided = image("Guided", "guided", min_width=140)
-                notes = line("notes")
-                regions = image("Regions over the steps", "regions", container=False)
-                again = remake("guide-command")
+                    seed = w.number("Seed", first, "guide-seed")
+                    steps = w.number("Steps", usual["num_inference_steps"], "guide-steps")
+                    width = w.number("Width", usual["width"], "width", step=8)
+                    height = w.number("Height", usual["height"], "height", step=8)
+                negative = gr.Textbox(
+                    label="Negative prompt", placeholder="What to leave out", elem_id="negative"
+                )
+                lora = w.uploader("Add a LoRA file", "add-lora")
+                added = w.widget("message", "lora-message")
 
-        quiet: dict[str, Any] = {"show_progress": "hidden", "trigger_mode": "always_last"}
-        marking = self.mark, [tab, prompt, names], [marks, which, canvas]
-        generating = self.generate, [tab, prompt, names, strength, seed, steps]
-        results = [guided, plain, regions, notes, again, canvas]
-        gr.on([prompt.change, names.change], *marking, **quiet)
-        starts = [button.click, prompt.submit, strength.release]
-        gr.on(starts, *generating, results, show_progress_on=guided, trigger_mode="always_last")
-        canvas.select(
-            self.place, [tab, which], canvas, show_progress="hidden", trigger_mode="multiple"
-        )
-        clear.click(self.clear, tab, canvas, **quiet)
-        tab.change(*marking, **quiet)
-        if builtin:  # another model may take minutes
-            tab.change(*generating, results, show_progress_on=guided)
+        fields = {"prompt": prompt, "names": names, "choices": objects, "strength": strength}
+        fields |= {"seed": seed, "steps": steps, "width": width, "height": height}
+        self.form = w.Form(studio, view, fields | {"negative": negative}, self.order)
+        typed = prompt, names, negative, seed, steps, width, height
+        moved = objects, strength, seed, steps
+        self.form.on(draw.click, *(f.submit for f in typed), *(f.input for f in moved))
+        self.form.on_new_seed(anew)
+        reading = "(prompt, names) => { studio.widgets.objects.read(prompt, names) }"
+        gr.on([prompt.change, names.change, objects.select], None, [prompt, names], js=reading)
+        lora.upload(self.add_lora, lora, added, **w.DIRECT)
 
-    def _canvas(self, tab: Tab) -> Any:
-        settings = self._bench.settings
-        return with_boxes(
-            tab.image or (settings.width or 1, settings.height or 1), tab.boxes, tab.corner
-        )
-
-    def mark(self, tab: Tab, prompt: str, names: str) -> tuple[Any, ...]:
+    def read(self, given: list[Any]) -> w.Values:
+        """The prompt's objects, each with its ranges and with the choice that it keeps."""
+        prompt, names, choices = given
         try:
-            objects = Request(_named(names)).objects_of(prompt)
-        except BentwoodError as error:  # as they type, a message in place is kinder than a pop-up
-            return [(str(error), None)], gr.skip(), gr.skip()
-        texts = [obj.text for obj in objects]
-        tab.boxes = {key: box for key, box in tab.boxes.items() if key in texts}
-        which = gr.Radio(texts, value=next(iter(texts), None))
-        return _marked(prompt, objects), which, self._canvas(tab)
+            objects = Request(read_names(prompt, names)).objects_of(prompt)
+            kept = carried(_choices(choices), objects)
+        except BentwoodError as error:
+            return {"error": on_page(str(error))}
+        return {"spans": [obj.spans for obj in objects], "choices": list(map(asdict, kept))}
 
-    def place(self, tab: Tab, which: str | None, click: gr.SelectData) -> Any:
-        size = self._canvas(tab).size
-        x, y = (round(at / side, 2) for at, side in zip(click.index, size, strict=True))
-        first, tab.corner = tab.corner, (x, y) if which else None
-        if which and first and x != first[0] and y != first[1]:
-            (x0, x1), (y0, y1) = sorted((x, first[0])), sorted((y, first[1]))
-            tab.boxes[which], tab.corner = (x0, y0, x1, y1), None
-        return self._canvas(tab)
+    def add_lora(self, upload: str) -> w.Values:
+        try:
+            self._studio.uploaded(upload, self._studio.shelf.take_lora)
+        except BentwoodError as error:
+            return w.refusal(None, error)
+        self._studio.jobs.touch()
+        return w.answer(None, note=f"{Path(upload).name} is added; choose it beside an object.")
 
-    def clear(self, tab: Tab) -> Any:
-        tab.boxes, tab.corner = {}, None
-        return self._canvas(tab)
+    def _settings(self, values: w.Values) -> GenerationSettings:
+        if not values["prompt"].strip():
+            raise InputError("The prompt is empty; say what to draw.")
+        base, usual = self._studio.bench.settings, self._usual
+        width, height = (
+            w.whole(side.title(), values[side], usual[side], 8, MAX_SIDE)
+            for side in ("width", "height")
+        )
+        settings = replace(
+            base,
+            prompt=values["prompt"],
+            negative=values["negative"].strip() or None,
+            seed=w.seed_of(values),
+            strength=w.amount("Strength", values["strength"], 1, 0, 1),
+            steps=w.whole("Steps", values["steps"], usual["num_inference_steps"], 1, MAX_STEPS),
+        )
+        if (width, height) != (usual["width"], usual["height"]):
+            settings = replace(settings, width=width, height=height)
+        return with_choices(settings, values["names"], _choices(values["choices"]))
 
-    @told()
-    def generate(
-        self,
-        tab: Tab,
-        prompt: str,
-        names: str,
-        strength: float,
-        seed: int | None,
-        steps: int | None,
-    ) -> tuple[Any, ...]:
-        settings = replace(self._bench.settings, prompt=prompt, seed=seed or 0, steps=steps or None)
-        given: dict[str, Any] = {"objects": _named(names), "boxes": dict(tab.boxes)}
-        settings = replace(settings, strength=float(strength), **given)
-        result = generate_for(self._bench, tab, settings, sheets=True)
-        tab.image, plain, _, regions = result.files
-        images = map(served, (tab.image, plain, regions))
-        remade = generate_command(settings, "compare", "explain")
-        return *images, " ".join(result.notes), remade, self._canvas(tab)
+    def order(self, values: w.Values) -> Order:
+        studio, bench, settings = self._studio, self._studio.bench, self._settings(values)
+        bends = studio.shelf.chosen(settings.bends.values(), *DIFFUSION)
+        if len(bends) < len(settings.bends):
+            raise InputError("An object's bend is no longer here; choose another beside it.")
+
+        def task(run: Run) -> None:
+            drawing = Generation([settings], run.folder, True, True, bench.device, pipe=bench.pipe)
+            drawing.on_step = lambda share: run.advance(share, "Drawing")
+            (result,) = drawing
+            guided, plain, both, maps = result.files
+            placed = [f"Your box places {key!r}." for key in settings.boxes]
+            run.show(
+                pictures=[studio.picture("Plain", plain), studio.picture("Guided", guided)],
+                maps=studio.link(maps) if result.report and result.report.history else None,
+                saves=[
+                    studio.picture("Save the picture", guided),
+                    studio.picture("Save both", both),
+                ],
+                notes=[*result.notes, *placed],
+                command=generate_command(settings, "compare", "explain"),
+            )
+
+        key = asdict(settings) | {"model": bench.stamps[DIFFUSION[0]]}
+        key["checksums"] = [shelved.checksum for shelved in bends]
+        return Order("guide", f"Drawing of {settings.prompt[:200]}", values, key, task)

@@ -1,6 +1,7 @@
-"""Build the page, and serve it on this machine alone."""
+"""Serve the page on this machine alone."""
 
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,43 +10,45 @@ from pathlib import Path
 import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from bentwood.core.errors import InputError, check_whole
 from bentwood.evaluation.study.server import HOSTS
-from bentwood.studio.bench import Bench
-from bentwood.studio.bend_page import BendPage
-from bentwood.studio.guide_page import GuidePage
-from bentwood.studio.tab import Tab
+from bentwood.studio.news import news
+from bentwood.studio.page import Page
+from bentwood.studio.studio import Studio
 
-LARGEST_UPLOAD = "512mb"
-HOUR = 3600
+LARGEST_UPLOAD = "2gb"
+WEB = Path(__file__).with_name("web")
+SCRIPTS = "studio.js", "views.js", "pickers.js", "objects.js"
 
 
-def _page(bench: Bench) -> gr.Blocks:
-    with gr.Blocks(
-        analytics_enabled=False, title="bentwood studio", delete_cache=(HOUR, 24 * HOUR)
-    ) as page:
-        gr.Markdown("## bentwood studio")
-        tab = gr.State()
-        page.load(lambda: Tab(bench), outputs=tab)
-        with gr.Tab("Guide"):
-            GuidePage(bench, tab)
-        with gr.Tab("Bend"):
-            BendPage(bench, tab)
-    return page.queue(default_concurrency_limit=None, api_open=False)
+def _routes(studio: Studio) -> list[BaseRoute]:
+    """The studio's folder is served under a name that no other site can guess."""
+    files = f"/studio/{secrets.token_urlsafe()}"
+
+    def tell(request: Request) -> JSONResponse:
+        seen, shown = request.query_params.get("seen"), request.query_params.getlist("job")
+        return JSONResponse(news(studio, seen, shown) | {"files": files})
+
+    return [Route("/studio/news", tell), Mount(files, StaticFiles(directory=studio.folder))]
 
 
 @contextmanager
-def serving(bench: Bench, port: int) -> Iterator[str]:
-    """Yields the page's address. Nothing is served but from a temporary folder of its own."""
+def serving(studio: Studio, port: int) -> Iterator[str]:
+    """Yields the page's address."""
     check_whole("port", port, 0, 65535)
     for name in [name for name in os.environ if name.startswith("GRADIO_")]:
         del os.environ[name]  # they were set for other pages, and some would open this one up
     with tempfile.TemporaryDirectory(prefix="bentwood-") as folder:
         os.environ |= {"GRADIO_TEMP_DIR": folder, "GRADIO_ANALYTICS_ENABLED": "False"}
-        page = _page(bench)
+        page = Page(studio).blocks
         # Another site can point its own name at this machine.
         guard = Middleware(TrustedHostMiddleware, allowed_hosts=HOSTS)
+        scripts = "\n".join((WEB / name).read_text("utf-8") for name in SCRIPTS)
         try:
             _, address, _ = page.launch(
                 server_name=HOSTS[0],
@@ -56,9 +59,10 @@ def serving(bench: Bench, port: int) -> Iterator[str]:
                 enable_monitoring=False,
                 footer_links=[],
                 max_file_size=LARGEST_UPLOAD,
-                app_kwargs={"middleware": [guard]},
-                theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-                css_paths=Path(__file__).with_name("page.css"),
+                app_kwargs={"middleware": [guard], "routes": _routes(studio)},
+                theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+                head=f"<style>{(WEB / 'page.css').read_text('utf-8')}</style>"
+                f"<script>(() => {{\n{scripts}\n}})()</script>",
                 prevent_thread_lock=True,
                 quiet=True,
             )
@@ -67,4 +71,5 @@ def serving(bench: Bench, port: int) -> Iterator[str]:
         try:
             yield address
         finally:
+            studio.jobs.close()  # it ends the requests that wait for news
             page.close(verbose=False)

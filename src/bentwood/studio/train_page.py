@@ -1,110 +1,152 @@
-"""The Bend tab's training: choose a layer by its feature maps, and watch the bend grow."""
+"""The Train tab: choose a layer by its feature maps, and watch the bend grow."""
 
-from collections.abc import Iterator
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
-from PIL import Image
 
 from bentwood.bending.layers import find_layer
 from bentwood.core.errors import InputError
+from bentwood.media.images import save_image
 from bentwood.prompts.bend_texts import weighted_texts
-from bentwood.studio.bench import GENERATOR, Bench
-from bentwood.studio.commands import command
-from bentwood.studio.tab import Tab, served
-from bentwood.studio.widgets import image, line, remake, told, whole
+from bentwood.studio import widgets as w
+from bentwood.studio.bench import GENERATOR, IN_DENOISER, SUBJECTS
+from bentwood.studio.studio import TRAINING, Studio, aside
 from bentwood.training.bends.default import DefaultRecipe
-from bentwood.workflows.background import BackgroundTraining
+from bentwood.training.bends.objectives import read_targets
+from bentwood.workflows.background import TrainingOrder
 from bentwood.workflows.feature_maps import glimpses
-from bentwood.workflows.train_bend import bend_name
+from bentwood.workflows.jobs import Order, Run, Stopped
+from bentwood.workflows.shelf import Shelved
 
-MOST_TRAININGS = 2  # each loads a model and a critic of its own; further ones wait
+MOST_STEPS = 10**6
+LOADING = "Loading the model and the critic; the first time, that is a download"
+
+
+def _beginning(done: int, namesakes: list[Shelved]) -> str:
+    if done:
+        return f"It goes on from step {done}."
+    if not namesakes:
+        return "This is a new bend."
+    return (
+        f"This is a new bend, since it differs from the earlier one ({namesakes[-1].detail}). "
+        "That one stays in the Bend tab."
+    )
 
 
 class TrainPage:
-    def __init__(self, bench: Bench, tab: gr.State, subject: gr.Radio, chain: gr.Dropdown) -> None:
-        self._bench, self._layers = bench, cache(self._find_layers)
-        with gr.Row():
-            with gr.Column(scale=2):
-                prompt = gr.Textbox("stained glass", label="Bend toward", elem_id="target")
-                with gr.Row():
-                    layer = gr.Dropdown([], label="After the layer", scale=2, elem_id="layer")
-                    steps = whole("Steps", DefaultRecipe.steps, "train-steps")
-                with gr.Row():
-                    start = gr.Button("Train", variant="primary", min_width=120, elem_id="train")
-                    stop = gr.Button("Stop", min_width=120, elem_id="stop")
-                status = line("status")
-                again = remake("train-command")
-            with gr.Column(scale=3):
-                preview = image("So far", "preview", container=False, visible=False)
-                maps = gr.Gallery(
-                    label="Layers, from surfaces to forms",
-                    height=380,
-                    format="png",
-                    allow_preview=False,
-                    interactive=False,
-                    buttons=[],
-                    elem_id="maps",
-                )
-        gr.on([tab.change, subject.change], self.layers, subject, [maps, layer])
-        maps.select(self.pick, subject, layer, show_progress="hidden")
-        start.click(
-            self.train,
-            [tab, subject, prompt, layer, steps],
-            [status, preview, again, subject, chain],
-            show_progress="minimal",
-            show_progress_on=status,
-            concurrency_limit=MOST_TRAININGS,
-        )
-        stop.click(self.stop, tab)
+    """The picker's value holds a layer for each subject, where it is not the usual one."""
 
-    def _find_layers(self, subject: str) -> tuple[dict[str, Image.Image], str]:
-        with self._bench.lock:
-            network = self._bench.network(subject)
-            return dict(reversed(glimpses(network).items())), find_layer(network, None).name
-
-    @told()
-    def layers(self, subject: str) -> tuple[Any, gr.Dropdown]:
-        (images, usual), part = self._layers(subject), f"{self._bench.parts[subject]}."
-        gallery = [(maps, name.removeprefix(part)) for name, maps in images.items()]
-        return gallery, gr.Dropdown([*images], value=usual)
-
-    def pick(self, subject: str, click: gr.SelectData) -> str:
-        return [*self._layers(subject)[0]][click.index]
-
-    def train(
-        self, tab: Tab, subject: str, prompt: str, layer: str, steps: int | None
-    ) -> Iterator[tuple[Any, ...]]:
-        bench = self._bench
-        options: dict[str, Any] = {"layer": layer, "steps": steps, "critic": bench.critic}
-        flags = bench.flags(subject, "sampling_steps") | options
-        with told():
-            if not prompt.strip():
-                raise InputError("The text is empty; say what to bend toward.")
-            texts = weighted_texts([prompt], 1)
-            with bench.lock:
-                file = tab.folder / bend_name(bench.network(subject), texts, options)
-            sheet, written = file.with_suffix(".preview.png"), 0.0
-            if subject != GENERATOR:
-                options["sampling"] = bench.settings.sampling
-            tab.training = BackgroundTraining(
-                bench.opener(subject), prompt=texts, checkpoint=file, preview=sheet, **options
+    def __init__(self, studio: Studio, tab: gr.Tab) -> None:
+        self._studio, self._usual = studio, dict[str, str]()
+        with gr.Row(elem_classes="bar"):
+            info = "Materials and styles work best: moss, knitted wool, gold leaf."
+            prompt = gr.Textbox(
+                "stained glass", label="Bend toward", info=info, scale=6, elem_id="target"
             )
-            remade = command("bend train", [prompt], **flags)
-            status = "Loading the critic; the first time, that is a download."
-            yield status, gr.skip(), remade, gr.skip(), gr.skip()
-            for done, total, loss in tab.training:
-                shown = gr.skip()
-                if written != (written := sheet.stat().st_mtime):
-                    shown = gr.Image(served(sheet), visible=True)
-                yield f"Step {done} of {total}, loss {loss:.3f}.", shown, *[gr.skip()] * 3
-            tab.add(file)
-            recipe = tab.chain([str(file)]).stages[0].recipe
-            status = f"Kept {recipe['done']} of {recipe['steps']} steps in {file}."
-            chain = gr.Dropdown(tab.choices(subject), value=[str(file)])
-            yield status, gr.Image(served(sheet), visible=True), gr.skip(), subject, chain
+            steps = w.number("Steps", DefaultRecipe.steps, "train-steps")
+            start = w.button("Train", "train", "primary")
+        view = w.view(studio, "training")
+        subject = gr.Radio(SUBJECTS, value=GENERATOR, label="What to train on", elem_id="trained")
+        maps, layers = w.view(studio, "maps"), w.widget("layers", "layers", {})
 
-    def stop(self, tab: Tab) -> None:
-        if tab.training:
-            tab.training.stop()
+        fields = {"prompt": prompt, "steps": steps, "subject": subject, "layers": layers}
+        self.form = w.Form(studio, view, fields, self.order, replaces=False)
+        self.form.on(start.click, prompt.submit, steps.submit)
+        self.maps_form = w.Form(studio, maps, {"subject": subject}, self.maps)
+        self.maps_form.on(tab.select, subject.change)
+
+    def maps(self, values: w.Values) -> Order:
+        studio, subject = self._studio, values["subject"]
+
+        def task(run: Run) -> None:
+            network, layers = studio.bench.network(subject), []
+            for number, (name, image) in enumerate(reversed(glimpses(network).items())):
+                save_image(image, file := run.folder / f"{number}.png", {"layer": name})
+                layers.append(studio.picture(name, file))
+            self._usual[subject] = find_layer(network, None).name
+            run.show(subject=subject, layers=layers, usual=self._usual[subject])
+            studio.trainer.start()
+
+        return Order("maps", "Maps of the layers", values, values, task, preview=True)
+
+    def values_of(self, shelved: Shelved, layers: dict[str, str]) -> list[Any]:
+        """The fields' values that go on with an unfinished bend."""
+        subject, targets = shelved.subjects[0], shelved.recipe.get("targets", ())
+        texts = [(target.get("text", ""), target["weight"]) for target in targets]
+        is_plain = [weight for _, weight in texts] == [1]
+        prompt = texts[0][0] if is_plain else " | ".join(f"{t}::{weight:g}" for t, weight in texts)
+        layers = layers | {subject: shelved.bend.stages[0].layer.name}
+        return [prompt, shelved.recipe["steps"], subject, layers]
+
+    def order(self, values: w.Values) -> Order:
+        bench, subject, prompt = self._studio.bench, values["subject"], values["prompt"].strip()
+        if not prompt:
+            raise InputError("The text is empty; say what to bend toward.")
+        layer = values["layers"].get(subject)
+        layer = None if layer == self._usual.get(subject) else layer
+        values = values | {"layers": values["layers"] | {subject: layer}}
+        steps = w.whole("Steps", values["steps"], DefaultRecipe.steps, 1, MOST_STEPS)
+        key = {"subject": subject, "texts": weighted_texts([prompt], 1), "steps": steps}
+        key |= {"layer": layer or (bench.parts[subject] if subject == IN_DENOISER else None)}
+        key |= {"critic": bench.critic, "model": bench.stamps[subject]}
+        title = f"Training toward {prompt[:200]}"
+        return Order("training", title, values, key, lambda run: self._train(run, prompt), TRAINING)
+
+    def _train(self, run: Run, prompt: str) -> None:
+        studio, bench, shelf, key = (
+            self._studio,
+            self._studio.bench,
+            self._studio.shelf,
+            run.order.key,
+        )
+        subject, layer, recipe = (
+            key["subject"],
+            key["layer"],
+            {k: key[k] for k in ("steps", "critic")},
+        )
+        file, preview = (
+            shelf.bend_file(run.job.id.removeprefix("training-toward-")),
+            run.folder / "preview.png",
+        )
+        targets = [target.record for target in read_targets(key["texts"])]
+        namesakes = [
+            b for b in shelf.chosen(shelf.bends, subject) if b.recipe.get("targets") == targets
+        ]
+        unfinished = sorted(
+            (b for b in namesakes if b.is_unfinished), key=lambda b: -b.recipe["done"]
+        )
+        order = TrainingOrder(
+            bench.opener(subject),
+            bench.sampling(subject),
+            key["texts"],
+            layer,
+            recipe,
+            file,
+            preview,
+            [Path(each.file) for each in unfinished],
+        )
+        run.advance(run.job.share, LOADING)
+        run.show(notes=[], command=bench.command(subject, "train", [prompt], layer=layer, **recipe))
+        try:
+            for done, steps in studio.trainer.train(order, run.stop):
+                run.job.share, run.job.status = done / steps, f"Step {done} of {steps}"
+                if not run.job.result["notes"]:
+                    run.show(notes=[_beginning(done - 1, namesakes)])
+                self._show(run, preview)
+        finally:
+            run.job.status = ""
+            if file.exists():
+                shelved = aside(shelf.add, file)
+                run.job.status = f"Kept {shelved.detail}"
+                saves = [studio.picture("Save the bend", file)]
+                run.show(bend=shelved.file, subject=subject, saves=saves)
+                self._show(run, preview)
+                studio.order_thumbnails(subject)
+        if not file.exists() or shelved.is_unfinished:
+            raise Stopped
+
+    def _show(self, run: Run, preview: Path) -> None:
+        pictures = [self._studio.picture("So far", preview)] if preview.exists() else []
+        if pictures != run.job.result.get("pictures"):
+            run.show(pictures=pictures)

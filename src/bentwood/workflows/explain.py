@@ -1,15 +1,10 @@
-"""Draw regions: each noun's map, box and mask over the steps, or a user's own boxes."""
-
-from collections.abc import Mapping
-from pathlib import Path
+"""Draw regions: each noun's map, box and mask over the steps."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
-from bentwood.detection import Box
 from bentwood.guidance.report import DetectionStep, Report
-from bentwood.media.images import open_image
 from bentwood.media.sheets import sheet
 
 MOST_COLUMNS = 7
@@ -50,19 +45,3 @@ def explain(report: Report, image: Image.Image) -> Image.Image:
     ]
     titles = [f"noise {seen.noise:.0f}" for seen in shown] + ["picture"]
     return sheet(rows, titles, [obj.text for obj in report.objects])
-
-
-def with_boxes(
-    image: Path | tuple[int, int], boxes: Mapping[str, Box], dot: tuple[float, float] | None
-) -> Image.Image:
-    """An image, or a blank of that shape, with named boxes and the first corner of another."""
-    behind = open_image(image) if isinstance(image, Path) else Image.new("L", image, 128)
-    page = ImageOps.contain(behind.convert("RGB"), (3 * SIDE, 3 * SIDE), Image.Resampling.LANCZOS)
-    pen = ImageDraw.Draw(page)
-    for name, box in boxes.items():
-        left, top, right, bottom = (np.reshape(box, (2, 2)) * page.size).ravel().tolist()
-        pen.rectangle((left, top, right, bottom), outline=BOX, width=3)
-        pen.text((left + 7, top + 4), name, MASK, font_size=22, stroke_width=2, stroke_fill="black")
-    if dot:
-        pen.circle((dot[0] * page.width, dot[1] * page.height), 6, BOX)
-    return page

@@ -1,46 +1,60 @@
 """Time every feature through the library, the command line and the page, at two sizes.
 
-    python -m benchmarks.interfaces [FEATURE ...]
+    python -m benchmarks.interfaces [FEATURE ...] [--only library page] [--runs 3] [--small]
 
-The library's models are loaded beforehand, as the page's are. A command's time includes its start.
-The page's runs from the action until the result shows in Chromium. Nothing is drawn twice.
+The library's models are loaded beforehand, as the page's are, and it writes the same files. A
+command's time includes its start. The page's runs from the action until the result shows in
+Chromium. The interfaces take turns, and each cell is the median of the runs.
 """
 
+import argparse
 import os
-import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 import bentwood
+from benchmarks import page_actions as page
+from benchmarks.page_actions import timed, unused
 from benchmarks.quality import cases
 from bentwood.core.messages import quiet_libraries
 from bentwood.evaluation.detectors import DetectorTest
 from bentwood.evaluation.study.study import Study
+from bentwood.media.clips import Frame
+from bentwood.media.video import write_video
+from bentwood.models import PHOTO_BENDS
 from bentwood.prompts import parser
 from bentwood.workflows.generate import Generation
-from bentwood.workflows.render import strength_sheet
+from bentwood.workflows.render import render, render_photo
 from bentwood.workflows.settings import GenerationSettings
-from tests.fixtures.browsing import Visit, serving, studio
+from tests.fixtures.browsing import Visit, studio
 
-PROMPT = "a green truck and a purple bear"
-GLASS, SCENE_GLASS, MODEL = "builtin:glass", "builtin:scene-glass", "--model=builtin"
+INTERFACES = "library", "command", "page"
+PROMPT, PETS = "a green truck and a purple bear", "a red cat and a blue dog"
+GLASS, SCENE_GLASS, MATERIAL = "builtin:glass", "builtin:scene-glass", f"builtin:{PHOTO_BENDS[0]}"
+LORAS = {"cat": "builtin:ada", "dog": "builtin:bo"}
+DRAW = "generate --model=builtin --compare --explain"
 pipe = cache(partial(bentwood.load_pipeline, "builtin"))
 generator = cache(partial(bentwood.load_generator, "builtin"))
+autoencoder = cache(partial(bentwood.load_autoencoder, "builtin"))
 critic = cache(lambda: bentwood.Critic(bentwood.models.DEFAULT_CRITIC))
-fresh = map("made{}".format, count()).__next__
+bend = cache(bentwood.load_bend)
+
+
+def fresh(ending: str = "") -> Path:
+    return Path(f"made{unused()}{ending}")
 
 
 def long_prompt(length: int) -> str:
@@ -53,17 +67,35 @@ def prompts(number: int) -> Path:
     return file
 
 
-@cache
+def blotches(width: int, height: int) -> Image.Image:
+    coarse = np.random.default_rng(unused()).integers(0, 255, (height // 8, width // 8, 3), "uint8")
+    return Image.fromarray(coarse).resize((width, height))
+
+
 def photo(kilopixels: int) -> Path:
     side = round((1000 * kilopixels) ** 0.5)
-    coarse = np.random.default_rng(0).integers(0, 255, (side // 8, side // 8, 3), dtype="uint8")
-    Image.fromarray(coarse).resize((side, side)).save(file := Path(f"{kilopixels}.jpg"))
+    blotches(side, side).save(file := fresh(".jpg"))
     return file
 
 
-def generate(sheets: bool = False, number: int = 1, **options) -> None:
-    jobs = [GenerationSettings(PROMPT, seed, model="builtin", **options) for seed in range(number)]
-    list(Generation(jobs, Path(fresh()), sheets, sheets, pipe=pipe()))
+def photos(number: int) -> Path:
+    (folder := fresh()).mkdir()
+    for index in range(number):
+        blotches(640, 480).save(folder / f"{index}.jpg")
+    return folder
+
+
+def clip(frames: int) -> Path:
+    """A pan, at 320 x 240."""
+    scene, tick = blotches(320 + frames, 240), Fraction(1, 25)
+    stills = (Frame(scene.crop((i, 0, i + 320, 240)), i * tick, tick) for i in range(frames))
+    write_video(file := fresh(".mp4"), stills, 1 / tick, None, "")
+    return file
+
+
+def generate(prompt: str, number: int = 1, sheets: bool = True, **options) -> None:
+    jobs = [GenerationSettings(prompt, seed, model="builtin", **options) for seed in range(number)]
+    list(Generation(jobs, fresh(), sheets, sheets, pipe=pipe()))
 
 
 def evaluate(number: int) -> Path:
@@ -71,275 +103,183 @@ def evaluate(number: int) -> Path:
     return outcome.report.parent
 
 
-evaluated = cache(evaluate)
-
-
-def timed(action: Callable, *given) -> float:
-    started = time.perf_counter()
-    action(*given)
-    return time.perf_counter() - started
-
-
-def command(*words) -> None:
-    subprocess.run(
-        [sys.executable, "-m", "bentwood", *map(str, words)], check=True, capture_output=True
-    )
-
-
-def shown(visit: Visit, name: str, action: Callable, *given) -> float:
-    def act() -> None:
-        with visit.redrawing(name):
-            action(*given)
-
-    return timed(act)
-
-
-def in_decoder(visit: Visit, tab: str) -> None:
-    visit.tab("Bend")
-    with visit.redrawing("sheet"):
-        visit.choose("subject", "Diffusion decoder")
-    expect(visit.field("bend-command")).to_have_value(re.compile("scene-glass"))
-    expect(visit.field("layer")).to_have_value(re.compile("vae"))
-    visit.tab(tab)
-
-
-def page_parse(visit: Visit, length: int) -> float:
-    started = time.perf_counter()
-    visit.field("prompt").fill(long_prompt(length))
-    visit.page.wait_for_function("document.querySelector('#marks').innerText.includes('truck')")
-    return time.perf_counter() - started
-
-
-def page_guide(visit: Visit, steps: int) -> float:
-    visit.field("prompt").fill(PROMPT)
-    visit.field("guide-steps").fill(str(steps))
-    return shown(visit, "guided", visit.click, "draw")
-
-
-def page_slider(visit: Visit, number: int) -> float:
-    """The median of nine moves."""
-    visit.tab("Bend")
-    visit.source("sheet")
-    visit.field("count").fill(str(number))
-    expect(visit.field("bend-command")).to_have_value(re.compile(f"count={number}$"))
-    slider = visit.page.locator("#bend-strength input[type=range]")
-    return float(np.median([shown(visit, "sheet", slider.press, "ArrowLeft") for _ in range(9)]))
-
-
-def page_train(visit: Visit, steps: int) -> float:
-    visit.tab("Bend")
-    visit.field("train-steps").fill(str(steps))
-    return shown(visit, "sheet", visit.click, "train")
-
-
-def page_busy_slider(visit: Visit, number: int) -> float:
-    visit.tab("Bend")
-    shown(visit, "preview", visit.click, "train")
-    seconds = page_slider(visit, number)
-    shown(visit, "sheet", visit.click, "stop")
-    return seconds
-
-
-def page_photo(visit: Visit, kilopixels: int) -> float:
-    in_decoder(visit, "Photograph")
-    return shown(visit, "bent-photo", visit.upload, "photo", photo(kilopixels))
-
-
-def page_object(visit: Visit, _: int) -> float:
-    in_decoder(visit, "One object")
-    return shown(visit, "bent-object", visit.click, "bend-object")
-
-
-def page_loop(visit: Visit, seconds: int) -> float:
-    visit.tab("Bend")
-    visit.tab("Loop")
-    visit.field("seconds").fill(str(seconds))
-    return shown(visit, "mp4", visit.click, "export")
-
-
-def page_study(visit: Visit, number: int) -> float:
-    """Until the first pair shows, from the start of its own command."""
-    folder, started = evaluated(number), time.perf_counter()
-    with serving(".", "study", folder, "--port=0") as address:
-        visit.page.goto(address)
-        visit.page.locator("input").fill("a rater")
-        visit.page.keyboard.press("Enter")
-        visit.page.locator("img[src]").first.wait_for()
-        return time.perf_counter() - started
-
-
 @dataclass(frozen=True)
 class Feature:
+    """Each interface gets what `make` gives for the size, which is not timed."""
+
     unit: str
     size: int
     library: Callable | None
-    command: Callable | None  # gives the words
+    command: str | None  # {0} is that input, {out} a new name, and {four} a file of prompts
     page: Callable | None = None  # gives the seconds
+    make: Callable = int
     grows: bool = True
 
 
 FEATURES = {
+    "help": Feature("run", 1, None, "--help", grows=False),
+    "demo": Feature("run", 1, None, "demo --out {out}", grows=False),
     "parse": Feature(
         "characters",
         900,
-        lambda n: (parser.read.cache_clear(), bentwood.parse(long_prompt(n))),
-        lambda n: ["parse", long_prompt(n)],
-        page_parse,
+        lambda text: (parser.read.cache_clear(), bentwood.parse(text)),
+        "parse {0}",
+        page.parse,
+        long_prompt,
     ),
     "guide": Feature(
         "steps",
         20,
-        lambda n: generate(sheets=True, steps=n),
-        lambda n: [
-            "generate",
-            PROMPT,
-            MODEL,
-            "--compare",
-            "--explain",
-            "--steps",
-            n,
-            "--out",
-            fresh(),
-        ],
-        page_guide,
+        lambda n: generate(PROMPT, steps=n),
+        f"{DRAW} '{PROMPT}' --steps {{0}} --out {{out}}",
+        lambda visit, n: page.guide(visit, PROMPT, n),
+    ),
+    "object-bend": Feature(
+        "steps",
+        20,
+        lambda n: generate(PROMPT, steps=n, bends={"bear": SCENE_GLASS}),
+        f"{DRAW} '{PROMPT}' --bend=bear={SCENE_GLASS} --steps {{0}} --out {{out}}",
+        lambda visit, n: page.guide(visit, PROMPT, n, bear=("Bend", SCENE_GLASS)),
+    ),
+    "object-loras": Feature(
+        "steps",
+        20,
+        lambda n: generate(PETS, steps=n, object_loras=LORAS),
+        f"{DRAW} '{PETS}' --lora=cat=builtin:ada --lora=dog=builtin:bo --steps {{0}} --out {{out}}",
+        lambda visit, n: page.guide(visit, PETS, n, **{k: ("LoRA", v) for k, v in LORAS.items()}),
     ),
     "generate": Feature(
         "pictures",
         4,
-        lambda n: generate(number=n),
-        lambda n: ["generate", "--prompts", prompts(n), MODEL, "--out", fresh()],
+        lambda n: generate(PROMPT, n, sheets=False),
+        f"generate '{PROMPT}' --model=builtin --count {{0}} --out {{out}}",
     ),
-    "object": Feature(
-        "picture",
+    "hires": Feature(
+        "pictures",
         1,
-        lambda _: generate(bends={"bear": SCENE_GLASS}),
-        lambda _: ["generate", PROMPT, MODEL, f"--bend=bear={SCENE_GLASS}", "--out", fresh()],
-        page_object,
-        grows=False,
+        lambda n: generate(PROMPT, n, sheets=False, hires=2),
+        f"generate '{PROMPT}' --model=builtin --hires 2 --count {{0}} --out {{out}}",
     ),
     "layers": Feature(
         "list",
         1,
         lambda _: bentwood.list_layers(generator()),
-        lambda _: ["bend", "layers", "--generator=builtin"],
+        "bend layers --generator=builtin",
         grows=False,
     ),
     "render": Feature(
         "pictures",
         4,
-        lambda n: strength_sheet(generator(), bentwood.load_bend(GLASS), range(n), [0.7]),
-        lambda n: ["bend", "render", GLASS, "--sweep=1", "--count", n, "--out", fresh()],
-        page_slider,
+        lambda n: [*render(generator(), bend(GLASS), range(n), [0.7], fresh(), "", {}, True)],
+        f"bend render {GLASS} --sweep=1 --singles --count {{0}} --out {{out}}",
+        page.slider,
     ),
-    "render-in-training": Feature("pictures", 4, None, None, page_busy_slider, grows=False),
+    "render-in-training": Feature("pictures", 4, None, None, page.slider_in_training, grows=False),
     "train": Feature(
         "steps",
         3,
         lambda n: bentwood.train_bend(generator(), "stained glass", critic=critic(), steps=n),
-        lambda n: [
-            "bend",
-            "train",
-            "stained glass",
-            "--generator=builtin",
-            "--steps",
-            n,
-            "--out",
-            fresh(),
-        ],
-        page_train,
+        "bend train 'stained glass' --generator=builtin --steps {0} --out {out}",
+        page.train,
     ),
     "photograph": Feature(
         "thousand pixels",
         1200,
-        lambda n: bentwood.bend_picture(pipe(), bentwood.load_bend(SCENE_GLASS), photo(n)),
-        lambda n: ["bend", "render", SCENE_GLASS, "--photo", photo(n), "--out", fresh()],
-        page_photo,
+        lambda file: render_photo(autoencoder(), bend(MATERIAL), file, None, fresh(), {}),
+        f"bend render {MATERIAL} --autoencoder=builtin --photo {{0}} --out {{out}}",
+        page.photograph,
+        photo,
+    ),
+    "folder": Feature(
+        "photographs",
+        2,
+        lambda folder: bentwood.bend_folder(autoencoder(), bend(MATERIAL), folder, fresh()),
+        f"bend render {MATERIAL} --autoencoder=builtin --photo {{0}} --out {{out}}",
+        make=photos,
+    ),
+    "video": Feature(
+        "frames",
+        8,
+        lambda file: bentwood.bend_video(autoencoder(), bend(MATERIAL), file, fresh(".mp4")),
+        f"bend video {{0}} {MATERIAL} --autoencoder=builtin --out {{out}}.mp4",
+        page.video,
+        clip,
     ),
     "loop": Feature(
         "seconds",
         2,
-        lambda n: bentwood.animate(
-            generator(), bentwood.load_bend(GLASS), f"{fresh()}.mp4", seconds=n
-        ),
-        lambda n: ["bend", "animate", GLASS, "--seconds", n, "--out", f"{fresh()}.mp4"],
-        page_loop,
+        lambda n: bentwood.animate(generator(), bend(GLASS), fresh(".mp4"), seconds=n),
+        f"bend animate {GLASS} --seconds {{0}} --out {{out}}.mp4",
+        page.loop,
     ),
     "detector-train": Feature(
         "steps",
         16,
-        lambda n: bentwood.train_detector(pipe(), f"{fresh()}/d", prompts=[PROMPT], steps=n),
-        lambda n: [
-            "detector",
-            "train",
-            MODEL,
-            "--prompts",
-            prompts(4),
-            "--steps",
-            n,
-            "--out",
-            f"{fresh()}/d",
-        ],
+        lambda n: bentwood.train_detector(pipe(), fresh() / "d", prompts=[PROMPT], steps=n),
+        "detector train --model=builtin --prompts {four} --steps {0} --out {out}/d",
     ),
     "detector-eval": Feature(
         "runs",
         4,
         lambda n: DetectorTest({}, None, [PROMPT], runs=n).run(pipe(), {}),
-        lambda n: [
-            "detector",
-            "eval",
-            MODEL,
-            "--prompts",
-            prompts(4),
-            "--runs",
-            n,
-            "--out",
-            fresh(),
-        ],
+        "detector eval --model=builtin --prompts {four} --runs {0} --out {out}",
     ),
     "eval": Feature(
         "prompts",
         4,
-        evaluate,
-        lambda n: [
-            "eval",
-            MODEL,
-            "--prompts",
-            prompts(n),
-            "--method=guided",
-            "--critic=none",
-            "--out",
-            fresh(),
-        ],
+        lambda file: evaluate(int(file.stem)),
+        "eval --model=builtin --prompts {0} --method=guided --critic=none --out {out}",
+        make=prompts,
     ),
     "study": Feature(
         "pairs",
         4,
-        lambda n: Study(evaluated(n)).begin(),
-        lambda n: ["study", evaluated(n), "--results"],
-        page_study,
+        lambda folder: Study(folder).begin(),
+        "study {0} --results",
+        page.study,
+        cache(evaluate),
     ),
-    "demo": Feature("run", 1, None, lambda _: ["demo", "--out", fresh()], grows=False),
-    "help": Feature("run", 1, None, lambda _: ["--help"], grows=False),
 }
 
 
-def row(name: str, visit: Callable[[], Visit]) -> str:
+def run_command(template: str, given) -> None:
+    names = {"out": fresh(), "four": prompts(4)}
+    words = [word.format(given, **names) for word in shlex.split(template)]
+    subprocess.run([sys.executable, "-m", "bentwood", *words], check=True, capture_output=True)
+
+
+def row(name: str, options: argparse.Namespace, visit: Callable[[], Visit]) -> str:
     feature = FEATURES[name]
-    sizes, cells = [feature.size, 10 * feature.size][: 1 + feature.grows], []
-    if name == "study":
-        list(map(evaluated, sizes))
-    if feature.library:
-        feature.library(feature.size)  # loads its models
-    for given, measure in (
-        (feature.library, lambda n: timed(feature.library, n)),
-        (feature.command, lambda n: timed(command, *feature.command(n))),
-        (feature.page, lambda n: feature.page(visit(), n)),
-    ):
-        cells.append(" / ".join(f"{measure(size):.2f}" for size in sizes) if given else "")
+    sizes = [feature.size, 10 * feature.size][: 1 + (feature.grows and not options.small)]
+    measures = {
+        "library": lambda given: timed(feature.library, given),
+        "command": lambda given: timed(run_command, feature.command, given),
+        "page": lambda given: feature.page(visit(), given),
+    }
+    times = {each: [] for each in options.only if getattr(feature, each)}
+    if "library" in times:
+        feature.library(feature.make(feature.size))  # loads its models
+    for _ in range(options.runs):
+        for each, runs in times.items():
+            runs.append([measures[each](feature.make(size)) for size in sizes])
+    cells = [
+        " / ".join(f"{seconds:.2f}" for seconds in np.median(times[each], 0))
+        if each in times
+        else ""
+        for each in INTERFACES
+    ]
     return f"| {name} | {' / '.join(map(str, sizes))} {feature.unit} | {' | '.join(cells)} |"
 
 
 def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("features", nargs="*", help=", ".join(FEATURES))
+    arguments.add_argument("--only", nargs="+", choices=INTERFACES, default=INTERFACES)
+    arguments.add_argument("--runs", type=int, default=1)
+    arguments.add_argument("--small", action="store_true", help="Leave out the larger size.")
+    options = arguments.parse_args()
+    if unknown := set(options.features) - set(FEATURES):
+        arguments.error(f"There is no feature {min(unknown)}.")
     quiet_libraries()
     importing = [sys.executable, "-c", "import bentwood"]
     print("| Feature | Sizes | Library | Command | Page |\n|---|---|---|---|---|")
@@ -350,15 +290,15 @@ def main() -> None:
         sync_playwright() as playwright,
         studio(os.curdir) as address,
     ):
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        context = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context()
 
         def visit() -> Visit:
-            for context in browser.contexts:
-                context.close()
-            return Visit(browser.new_page(), address)
+            for opened in context.pages:
+                opened.close()
+            return Visit(context.new_page(), address)
 
-        for name in sys.argv[1:] or FEATURES:
-            print(row(name, visit), flush=True)
+        for name in options.features or FEATURES:
+            print(row(name, options, visit), flush=True)
 
 
 if __name__ == "__main__":

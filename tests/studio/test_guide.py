@@ -166,7 +166,7 @@ def test_each_object_takes_a_lora_or_a_bend(visit, remade, tmp_path):
     draw(visit, "a red cat and a blue dog")
     (notes := tmp_path / "notes.safetensors").write_text("no LoRA")
     visit.upload("add-lora", notes)
-    visit.error("lora-message", "notes.safetensors is not a safetensors file")
+    visit.error("guide-message", "notes.safetensors is not a safetensors file")
     (lora := tmp_path / "My Ada.SAFETENSORS").write_bytes(lora_file("builtin:ada").read_bytes())
     visit.upload("add-lora", lora)
     seen = [guided(visit)]

@@ -59,7 +59,7 @@ def test_a_training_outlasts_its_browser_tab(visit, page, address, tmp_path):
     later.field("target").fill("something else")
     later.tab("Bend")
     later.upload("load", file)
-    expect(later.page.locator("#bend-message")).to_contain_text(f"{done} of {ENDLESS} steps")
+    expect(later.page.locator("#sheet-message")).to_contain_text(f"{done} of {ENDLESS} steps")
     later.tab("Train")
     later.click("train")
     says(later, f"It goes on from step {done}.")

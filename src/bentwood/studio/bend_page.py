@@ -40,24 +40,21 @@ class BendPage:
                 info = "0 is unbent, and 1 is as trained."
                 strength = w.slider("Strength", 0, STRONGEST, "bend-strength", info)
                 with gr.Row(elem_classes="bar"):
-                    seed, count = (
-                        w.number("Seed", 0, "bend-seed"),
-                        w.number("Pictures", COUNT, "count"),
-                    )
+                    seed = w.number("Seed", 0, "bend-seed")
+                    count = w.number("Pictures", COUNT, "count")
                     anew = w.button("New seed", "bend-anew")
                 with gr.Row():
                     save = w.button("Save as one bend", "save")
                     self.load = w.uploader("Load a bend file", "load")
-                self.message = w.widget("message", "bend-message")
-                with gr.Accordion("Export a loop", open=True):
-                    looping, export = self._loop_fields()
-                    loop_view = w.view(studio, "loop")
+                self.message = w.widget("message", "sheet-message")
+                w.text("<h2>A loop through the seeds</h2>")
+                looping, export = self._loop_fields(), w.button("Export", "export")
+                loop_view = w.view(studio, "loop")
 
         played = {"subject": subject, "chain": chain, "strength": strength, "seed": seed}
         self.form = w.Form(studio, view, played | {"count": count}, self.sheet)
-        self.form.on(
-            *(field.input for field in self.form.fields.values()), seed.submit, count.submit
-        )
+        moved = (field.input for field in self.form.fields.values())
+        self.form.on(*moved, seed.submit, count.submit)
         self.form.on_new_seed(anew)
         self.loop_form = w.Form(studio, loop_view, played | looping, self.loop, replaces=False)
         self.loop_form.on(export.click, looping["seconds"].submit, looping["prompt"].submit)
@@ -70,16 +67,14 @@ class BendPage:
         self.form.after(saved)
         self.form.after(view.click(self.play, [view, chain], self.dials, **w.RAW))
 
-    def _loop_fields(self) -> tuple[dict[str, Any], gr.Button]:
+    def _loop_fields(self) -> dict[str, Any]:
         builtin = self._studio.bench.settings.model == BUILTIN
         text, _ = builtin_card().bend_demo[0] if builtin else EXAMPLE
-        prompt = gr.Textbox(text, label="Prompt, for the diffusion model", elem_id="loop-prompt")
+        prompt = gr.Textbox(text, label="Prompt", elem_id="loop-prompt")
         with gr.Row():
             seconds = w.number("Seconds", SECONDS, "seconds")
             ending = gr.Radio(["mp4", "gif"], value="mp4", label="Format", elem_id="ending")
-        return {"seconds": seconds, "ending": ending, "prompt": prompt}, w.button(
-            "Export", "export"
-        )
+        return {"seconds": seconds, "ending": ending, "prompt": prompt}
 
     def showing(self, shelved: Shelved, files: list[str]) -> list[Any]:
         """The subject, the shelf's value and the strength that show this bend as it is."""
@@ -123,9 +118,8 @@ class BendPage:
             network, made, notes = bench.network(subject), list[Path](), []
             bend = chained(chain) if chain else hand_bend(network, "invert").adjusted(0)
             options = {"bends": files, **bench.sampling(subject)}
-            with closing(
-                render(network, bend, seeds, [strength], run.folder, "", options, True)
-            ) as drawn:
+            drawn = render(network, bend, seeds, [strength], run.folder, "", options, True)
+            with closing(drawn):  # type: ignore[type-var]  # a stop must detach the bend
                 for file in drawn:
                     made.append(file)
                     run.advance(len(made) / (count + 1), "Bending")
@@ -134,9 +128,7 @@ class BendPage:
             if not chain:
                 notes.append("These are unbent; choose a bend above, load one, or train one.")
             run.show(
-                pictures=[
-                    studio.picture(f"seed {s}", f) for s, f in zip(seeds, made, strict=False)
-                ],
+                pictures=[studio.picture(f"seed {seed + i}", made[i]) for i in range(count)],
                 saves=[studio.picture("Save the sheet", made[-1])],
                 notes=notes,
                 command=bench.command(subject, "render", files, **flags) if chain else None,

@@ -62,7 +62,7 @@ class GuidePage:
                     label="Negative prompt", placeholder="What to leave out", elem_id="negative"
                 )
                 lora = w.uploader("Add a LoRA file", "add-lora")
-                added = w.widget("message", "lora-message")
+                added = w.widget("message", "guide-message")
 
         fields = {"prompt": prompt, "names": names, "choices": objects, "strength": strength}
         fields |= {"seed": seed, "steps": steps, "width": width, "height": height}
@@ -124,7 +124,9 @@ class GuidePage:
             drawing.on_step = lambda share: run.advance(share, "Drawing")
             (result,) = drawing
             guided, plain, both, maps = result.files
-            placed = [f"Your box places {key!r}." for key in settings.boxes]
+            notes = [f"Your box places {key!r}." for key in settings.boxes]
+            if settings.object_loras:
+                notes.append("In the plain picture, each LoRA acts on all of it, as usual.")
             run.show(
                 pictures=[studio.picture("Plain", plain), studio.picture("Guided", guided)],
                 maps=studio.link(maps) if result.report and result.report.history else None,
@@ -132,10 +134,11 @@ class GuidePage:
                     studio.picture("Save the picture", guided),
                     studio.picture("Save both", both),
                 ],
-                notes=[*result.notes, *placed],
+                notes=[*result.notes, *notes],
                 command=generate_command(settings, "compare", "explain"),
             )
 
         key = asdict(settings) | {"model": bench.stamps[DIFFUSION[0]]}
         key["checksums"] = [shelved.checksum for shelved in bends]
-        return Order("guide", f"Drawing of {settings.prompt[:200]}", values, key, task)
+        title = f"Drawing of {settings.prompt[:200]}, seed {settings.seed}"
+        return Order("guide", title, values, key, task)

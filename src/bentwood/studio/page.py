@@ -16,11 +16,11 @@ from bentwood.studio.train_page import TrainPage
 
 HOUR = 3600
 HEADER = """<header><h1>bentwood <span>studio</span></h1>
-<p>Steer an image generator from the inside, on your own machine.</p></header>"""
+<p>Steer an image generator from the inside.</p></header>"""
 ABOUT = {
     "Guide": "Keep a prompt's objects apart, so that each gets its own colour, place and LoRA.",
     "Bend": "A bend is a small module between two layers of a model. Choose one, or chain several.",
-    "Train": "Train a bend toward a text. It goes on if you close this page.",
+    "Train": "Train a bend toward a material or a style. It goes on if you close this page.",
     "Photo & video": "Turn your own photograph or video into another material.",
     "Work": "All that the studio is doing and has done. It outlasts this page, and a restart.",
 }
@@ -28,7 +28,7 @@ ABOUT = {
 
 def _tab(name: str) -> gr.Tab:
     with gr.Tab(name) as tab:
-        gr.HTML(f"<p class='about'>{ABOUT[name]}</p>", apply_default_css=False, js_on_load=None)
+        w.text(f"<p class='about'>{ABOUT[name]}</p>")
     return tab
 
 
@@ -37,7 +37,7 @@ class Page:
         self._studio = studio
         options = {"analytics_enabled": False, "delete_cache": (HOUR, HOUR)}
         with gr.Blocks(title="bentwood studio", **options) as self.blocks:
-            gr.HTML(HEADER, apply_default_css=False, js_on_load=None)
+            w.text(HEADER)
             with _tab("Guide"):
                 GuidePage(studio)
             with _tab("Bend"):

@@ -40,18 +40,19 @@ class PhotoPage:
     def __init__(self, studio: Studio) -> None:
         self._studio, shelf = studio, studio.shelf
         first = [each.file for each in shelf.chosen(shelf.bends, PHOTOGRAPHS)[:1]]
+        with gr.Row(elem_classes="pair"):
+            upload = w.uploader("Choose a photograph or a video", "upload", "primary")
+            self.load = w.uploader("Load a bend file", "photo-load")
+        self.message = w.widget("message", "photo-message")
         bend = w.widget("shelf", "photo-bend", first)
         with gr.Row():
             with gr.Column(scale=3):
                 view = w.view(studio, "photo")
             with gr.Column(scale=2):
-                upload = w.uploader("Choose a photograph or a video", "upload", "primary")
-                self.message = w.widget("message", "photo-message")
                 strength = w.slider("Strength", 0, STRONGEST, "photo-strength", "0 is as it was.")
                 scale = w.slider("Scale", *SCALES, "photo-scale", "The size of the material.")
                 whole = w.button("Bend the whole video", "bend-video", "primary")
                 video_view = w.view(studio, "video")
-                self.load = w.uploader("Load a bend file", "photo-load")
         source = gr.Textbox(studio.sample.name, visible="hidden")
 
         fields = {"source": source, "bend": bend, "strength": strength, "scale": scale}

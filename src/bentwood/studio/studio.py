@@ -32,8 +32,8 @@ THUMBNAIL = 128
 def aside(function: Callable[..., T], *given: Any) -> T:
     """Call it in a thread that then ends.
 
-    Each thread that has used torch keeps OpenMP workers, and once those outnumber the cores, all
-    of them sleep between operations. That halves the speed of a small model.
+    Each thread that has used torch keeps OpenMP workers. Once those outnumber the cores, they
+    sleep between operations rather than spin, which slows a small model.
     """
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(function, *given).result()

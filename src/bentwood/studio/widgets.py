@@ -41,6 +41,11 @@ def view(studio: Studio, name: str, kind: str = "view") -> gr.HTML:
     return widget(kind, name, None, studio.jobs.stop, studio.resume)
 
 
+def text(html: str) -> gr.HTML:
+    """Our own words, and never a user's."""
+    return gr.HTML(html, apply_default_css=False, js_on_load=None)
+
+
 def number(label: str, value: float | None, name: str, **options: Any) -> gr.Number:
     return gr.Number(value, label=label, min_width=80, elem_id=name, **options)
 

@@ -14,6 +14,7 @@ _REMEDIES = {
     r"Lower the rate, or check your loss and generator": "Choose another layer or text",
     r"shorten it, or give it as several prompts": "shorten it",
     r"is neither a file nor an adapter of this pipeline; .*": "is gone; add the LoRA again.",
+    r"or name a CLIP or SigLIP folder": "or start the studio with --critic and a CLIP folder",
     r"; name (an?|the|one) ": r"; choose \1 ",
 }
 

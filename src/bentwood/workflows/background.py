@@ -131,6 +131,10 @@ class Trainer:
                 has_stepped = True
                 child.send(not stop.is_set())
                 yield message
+        except GeneratorExit:  # the next order would be taken for an answer
+            process.terminate()
+            process.join()
+            raise
         except (EOFError, ConnectionError) as error:
             process.join()
             raise BentwoodError(

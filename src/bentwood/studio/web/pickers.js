@@ -22,6 +22,7 @@ kinds.shelf = class extends Widget {
 
   offer(subject) {
     this.subjects = [subject];
+    document.body.classList.toggle("has-prompt", subject !== "Generator");
     this.draw();
   }
 

@@ -97,7 +97,7 @@ function showProgress() {
   for (const meter of document.querySelectorAll(".meter")) {
     const [share, status] = studio.news.progress[meter.dataset.job] ?? [0, ""];
     meter.querySelector("progress").value = share;
-    meter.querySelector("span").textContent = status && `${status} · ${Math.floor(100 * share)}%`;
+    meter.querySelector("span").textContent = share ? `${status} · ${Math.floor(100 * share)}%` : status;
   }
 }
 
@@ -105,7 +105,8 @@ function drawAll() {
   for (const widget of Object.values(studio.widgets)) widget.draw();
   showProgress();
   const busy = Object.values(studio.news.jobs).filter((job) => isActive(job) && !job.preview).length;
-  document.documentElement.style.setProperty("--busy", busy ? `"${busy}"` : "none");
+  const tab = [...document.querySelectorAll("[role=tab]")].find((tab) => tab.textContent.trim() === "Work");
+  if (tab) tab.dataset.busy = busy || "";
 }
 
 let listening;

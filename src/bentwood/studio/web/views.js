@@ -39,13 +39,15 @@ function film(file) {
   return h("video.film", { src: address(file), controls: true, loop: true, muted: true, autoplay: true, playsInline: true });
 }
 
+/** On a phone it is closed, so that the controls are near the picture. */
+const panel = (look, title, ...children) => h(`details.${look}`, { open: innerWidth > 640 }, h("summary", {}, title), children);
+
 function maps(file) {
   const entry = (look, text) => h("li", {}, h(`i.${look}`), text);
   const image = h("img", { src: address(file), alt: "Each object's attention map over the steps" });
-  return h(
-    "section.maps",
-    {},
-    h("h3", {}, "Where each object was found, from the first step to the picture"),
+  return panel(
+    "maps",
+    "Where each object was found, step by step",
     h("div.wide", { tabIndex: 0 }, image),
     h("ul.legend", {}, entry("heat", "attention on its words, low to high"), entry("region", "its region"), entry("bound", "its box")),
   );
@@ -56,7 +58,8 @@ function remake(command) {
     await navigator.clipboard.writeText(command);
     copy.textContent = "Copied";
   });
-  return h("section.command", {}, h("h3", {}, "The command that remakes it"), h("div", {}, h("code", {}, command), copy));
+  const words = command.split(/(?<= )(?=--)/).map((word) => h("span", {}, word));
+  return panel("command", "The command that remakes it", h("div", {}, h("code", {}, words), copy));
 }
 
 function outcome(result) {
@@ -128,15 +131,21 @@ kinds.view = class extends Widget {
   }
 };
 
+/** What an upload or a save has to say. An error lasts until its tab's view has another job. */
 kinds.message = class extends Widget {
+  get beside() {
+    return studio.widgets[this.name.replace("-message", "")]?.value?.job;
+  }
+
   told() {
+    this.during = this.beside;
     this.draw();
     const file = this.value.download;
     if (file) h("a", { href: address(file), download: "" }).click();
   }
 
   draw() {
-    const said = this.value ?? {};
+    const said = { ...this.value, error: this.during === this.beside ? this.value?.error : null };
     this.fill([["said", said, () => problem(said.error) ?? note(said.note)]]);
   }
 };

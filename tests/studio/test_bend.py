@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from bentwood import hand_bend, load_bend, load_generator
 from bentwood.media.clips import Frame
 from bentwood.media.video import write_video
+from bentwood.models import PHOTO_BENDS
 from tests.fixtures import small
 from tests.fixtures.browsing import Visit
 from tests.fixtures.inputs import pixels, scene
@@ -91,6 +92,7 @@ def test_a_photograph_and_a_video(visit, page, remade, tmp_path):
     visit.tab("Photo & video")
     assert np.abs(visit.pixels("photo", "Bent") - 1.0 * visit.pixels("photo", "Before")).mean() > 5
     expect(page.locator("#bend-video")).to_be_hidden()
+    expect(page.locator("#photo-bend img")).to_have_count(len(PHOTO_BENDS))
     Image.radial_gradient("L").resize((90, 70)).save(photo := tmp_path / "Holiday 1.JPG")
     with visit.redrawing("photo", "holiday-1"):
         visit.upload("upload", photo)
@@ -100,7 +102,10 @@ def test_a_photograph_and_a_video(visit, page, remade, tmp_path):
     with visit.redrawing("photo"):
         page.locator("#photo-bend .card").nth(1).click()
     assert not np.array_equal(bent, bent := visit.pixels("photo", "Bent"))
-    assert np.array_equal(visit.pixels("photo", "Bent"), pixels(remade(visit, "photo")))
+    with visit.redrawing("photo", "--material-scale=2.0"):
+        page.locator("#photo-scale [type=range]").press("End")
+    assert not np.array_equal(bent, bent := visit.pixels("photo", "Bent"))
+    assert np.array_equal(bent, pixels(remade(visit, "photo")))
 
     tenth = Fraction(1, 10)
     stills = [Frame(scene("red cat").rotate(3 * i), i * tenth, tenth) for i in range(4)]

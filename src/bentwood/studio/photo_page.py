@@ -1,12 +1,16 @@
 """The Photo & video tab."""
 
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradio as gr
 
+from bentwood.bending.material import MaterialModule
 from bentwood.core.errors import BentwoodError, InputError
+from bentwood.core.files import atomic
 from bentwood.media.clips import Clip
 from bentwood.media.images import ENDINGS, LONGEST_SIDE, flattened, open_image, save_image
 from bentwood.studio import widgets as w
@@ -32,6 +36,31 @@ def _first_image(file: Path) -> Any:
         return open_image(file, most_pixels=MOST_PIXELS)
     with closing(iter(Clip(file))) as frames:  # type: ignore[type-var]
         return next(frames).image
+
+
+def _small(source: Path) -> Path:
+    """A copy that any browser shows, which is not so of HEIC or TIFF."""
+    if not (file := source.with_suffix(".small.jpg")).exists():
+        (image := _first_image(source)).thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        with atomic(file) as scratch:
+            flattened(image, "white").save(scratch, "JPEG", quality=92, **image.info)
+    return file
+
+
+class _Bending(NamedTuple):
+    source: Path
+    shelved: Shelved
+    strength: float
+    scale: float
+    notes: list[str]
+
+    @property
+    def subject(self) -> str:
+        return self.shelved.subjects[-1]
+
+    @property
+    def flags(self) -> w.Values:
+        return {"strength": self.strength, "material_scale": self.scale}
 
 
 class PhotoPage:
@@ -78,64 +107,63 @@ class PhotoPage:
         except BentwoodError as error:
             return [w.refusal(None, error), gr.skip()]
 
-    def _read(self, values: w.Values) -> tuple[Path, Shelved, str, w.Values, w.Values]:
-        """The file, its bend, that bend's subject, the dials, and all that decides the result."""
+    def _read(self, values: w.Values) -> _Bending:
         studio = self._studio
         if not (source := studio.sample.with_name(Path(values["source"]).name)).is_file():
             raise InputError("That file is no longer here; choose a photograph or a video.")
         if not (found := studio.shelf.chosen(values["bend"], PHOTOGRAPHS, IN_DECODER)):
             raise InputError(NO_BEND)
-        dials = {"strength": w.amount("Strength", values["strength"], 1, 0, STRONGEST)}
-        dials["scale"] = w.amount("Scale", values["scale"], 1, *SCALES)
-        subject = found[0].subjects[-1]
-        key = {"source": source.name, "bend": found[0].checksum, **dials}
-        return source, found[0], subject, dials, key | {"model": studio.bench.stamps[subject]}
+        strength = w.amount("Strength", values["strength"], 1, 0, STRONGEST)
+        scale = w.amount("Scale", values["scale"], 1, *SCALES)
+        has_scale = any(isinstance(stage.edit, MaterialModule) for stage in found[0].bend.stages)
+        notes = ["This bend is no material, so Scale does not change it."]
+        notes *= not has_scale and scale != 1
+        return _Bending(source, found[0], strength, scale if has_scale else 1.0, notes)
+
+    def _order(self, kind: str, noun: str, values: w.Values, task: Callable[..., None]) -> Order:
+        given = self._read(values)
+        key = {"source": given.source.name, "bend": given.shelved.checksum, "notes": given.notes}
+        key |= given.flags | {"model": self._studio.bench.stamps[given.subject]}
+        title = f"{noun} {readable(given.source)}, as {given.shelved.name}"
+        return Order(kind, title, values, key, partial(task, given))
 
     def photograph(self, values: w.Values) -> Order:
-        studio, bench = self._studio, self._studio.bench
-        source, shelved, subject, dials, key = self._read(values)
-
-        def task(run: Run) -> None:
-            run.advance(0, "Bending")
-            before, photo, notes = _first_image(source), source, []
-            if is_video := _is_video(source):
-                save_image(before, photo := run.folder / "first-frame.png", {})
-                notes = ["This is its first frame. When you like it, press Bend the whole video."]
-            made = {"bends": [shelved.file], "strength": dials["strength"]}
-            bend = shelved.bend.adjusted(dials["strength"])
-            file = render_photo(bench.models[subject], bend, photo, None, run.folder, made)
-            if not (small := source.with_suffix(".small.png")).exists():
-                before.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-                save_image(flattened(before, "white"), small, {})
-            flags = {"photo": photo, "strength": dials["strength"]}
-            run.show(
-                pictures=[studio.picture("Before", small), studio.picture("Bent", file)],
-                saves=[studio.picture("Save the picture", file)],
-                notes=notes,
-                is_frame=is_video,
-                command=bench.command(subject, "render", [shelved.file], **flags),
-            )
-            studio.order_thumbnails(PHOTOGRAPHS)
-            studio.order_thumbnails(IN_DECODER)
-
-        return Order(
-            "photo", f"Photograph {readable(source)}, with {shelved.name}", values, key, task
-        )
+        return self._order("photo", "Photograph", values, self._bend_photograph)
 
     def video(self, values: w.Values) -> Order:
-        studio, bench = self._studio, self._studio.bench
-        source, shelved, subject, dials, key = self._read(values)
-        if not _is_video(source):
+        if not _is_video(Path(values["source"])):
             raise InputError("This is a photograph; choose a video first.")
+        return self._order("video", "Video", values, self._bend_video)
 
-        def task(run: Run) -> None:
-            if not (file := run.folder / f"{run.job.id}.mp4").exists():
-                bend_video(bench.models[subject], shelved.bend, source, file, dials["strength"])
-            flags = {"strength": dials["strength"], "out": Path("out", file.name)}
-            run.show(
-                video=studio.link(file),
-                saves=[studio.picture("Save the video", file)],
-                command=bench.command(subject, "video", [source, shelved.file], **flags),
-            )
+    def _bend_photograph(self, given: _Bending, run: Run) -> None:
+        studio, bench, bends = self._studio, self._studio.bench, [given.shelved.file]
+        run.advance(0, "Bending")
+        photo, notes = given.source, given.notes
+        if is_video := _is_video(photo):
+            save_image(_first_image(photo), photo := run.folder / "first-frame.png", {})
+            notes = [*notes, "This is its first frame. When you like it, bend the whole video."]
+        made = {"bends": bends, "strength": given.strength, "scale": given.scale}
+        bend = given.shelved.bend.scaled(given.scale).adjusted(given.strength)
+        file = render_photo(bench.models[given.subject], bend, photo, None, run.folder, made)
+        run.show(
+            pictures=[studio.picture("Before", _small(given.source)), studio.picture("Bent", file)],
+            saves=[studio.picture("Save the picture", file)],
+            notes=notes,
+            is_frame=is_video,
+            command=bench.command(given.subject, "render", bends, photo=photo, **given.flags),
+        )
+        studio.order_thumbnails(PHOTOGRAPHS)
+        if given.subject == IN_DECODER:
+            studio.order_thumbnails(IN_DECODER)
 
-        return Order("video", f"Video {readable(source)}, with {shelved.name}", values, key, task)
+    def _bend_video(self, given: _Bending, run: Run) -> None:
+        studio, bench, shelved = self._studio, self._studio.bench, given.shelved
+        if not (file := run.folder / f"{run.job.id}.mp4").exists():
+            model = bench.models[given.subject]
+            bend_video(model, shelved.bend, given.source, file, given.strength, scale=given.scale)
+        flags = given.flags | {"out": Path("out", file.name)}
+        run.show(
+            video=studio.link(file),
+            saves=[studio.picture("Save the video", file)],
+            command=bench.command(given.subject, "video", [given.source, shelved.file], **flags),
+        )

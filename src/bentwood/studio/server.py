@@ -1,5 +1,6 @@
 """Serve the page on this machine alone."""
 
+import json
 import os
 import secrets
 import tempfile
@@ -11,7 +12,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -30,9 +31,10 @@ def _routes(studio: Studio) -> list[BaseRoute]:
     """The studio's folder is served under a name that no other site can guess."""
     files = f"/studio/{secrets.token_urlsafe()}"
 
-    def tell(request: Request) -> JSONResponse:
+    def tell(request: Request) -> Response:
         seen, shown = request.query_params.get("seen"), request.query_params.getlist("job")
-        return JSONResponse(news(studio, seen, shown) | {"files": files})
+        content = json.dumps(news(studio, seen, shown) | {"files": files})  # ASCII holds any text
+        return Response(content, media_type="application/json")
 
     return [Route("/studio/news", tell), Mount(files, StaticFiles(directory=studio.folder))]
 

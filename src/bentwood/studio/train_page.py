@@ -6,14 +6,13 @@ from typing import Any
 
 import gradio as gr
 
-from bentwood.bending.layers import find_layer
 from bentwood.core.errors import InputError
 from bentwood.media.images import save_image
 from bentwood.studio import widgets as w
 from bentwood.studio.bench import GENERATOR, IN_DENOISER, SUBJECTS
 from bentwood.studio.studio import TRAINING, Studio
 from bentwood.studio.training_task import TrainingTask
-from bentwood.training.bends.default import DefaultRecipe
+from bentwood.workflows.background import usual_recipe
 from bentwood.workflows.feature_maps import glimpses
 from bentwood.workflows.jobs import Order, Run
 from bentwood.workflows.shelf import Shelved
@@ -25,11 +24,11 @@ class TrainPage:
     """The picker's value holds a layer for each subject, where it is not the usual one."""
 
     def __init__(self, studio: Studio, tab: gr.Tab) -> None:
-        self._studio, self._usual = studio, dict[str, str]()
+        self._studio, self._usual = studio, dict[str, tuple[str, int]]()  # layer and steps
         subject = gr.Radio(SUBJECTS, value=GENERATOR, label="What to train on", elem_id="trained")
         with gr.Row(elem_classes="bar"):
             prompt = gr.Textbox("autumn leaves", label="Bend toward", scale=4, elem_id="target")
-            steps = w.number("Steps", DefaultRecipe.steps, "train-steps")
+            steps = w.number("Steps", None, "train-steps", placeholder="as usual")
             start = w.button("Train", "train", "primary")
         view = w.view(studio, "training")
         maps, layers = w.view(studio, "maps"), w.widget("layers", "layers", {})
@@ -48,8 +47,9 @@ class TrainPage:
             for number, (name, image) in enumerate(reversed(glimpses(network).items())):
                 save_image(image, file := run.folder / f"{number}.png", {"layer": name})
                 layers.append(studio.picture(name, file))
-            self._usual[subject] = find_layer(network, None).name
-            run.show(subject=subject, layers=layers, usual=self._usual[subject])
+            recipe = usual_recipe(network, None, {})
+            usual, _ = self._usual[subject] = recipe.layer(network, None).name, recipe.steps
+            run.show(subject=subject, layers=layers, usual=usual, steps=recipe.steps)
             studio.trainer.start()
 
         return Order("maps", "Maps of the layers", values, values, task, preview=True)
@@ -67,10 +67,12 @@ class TrainPage:
         bench, subject, prompt = self._studio.bench, values["subject"], values["prompt"].strip()
         if not prompt:
             raise InputError("The text is empty; say what to bend toward.")
-        steps = w.whole("Steps", values["steps"], DefaultRecipe.steps, 1, MOST_STEPS)
-        layer = values["layers"].get(subject)
-        layer = None if layer == self._usual.get(subject) else layer
-        values = values | {"layers": values["layers"] | {subject: layer}}
+        # The usual layer and steps are the same training whether they are named or not.
+        usual_layer, usual_steps = self._usual.get(subject, (None, None))
+        layer = None if (layer := values["layers"].get(subject)) == usual_layer else layer
+        steps = w.whole("Steps", values["steps"], 0, 1, MOST_STEPS) or None
+        steps = None if (layer, steps) == (None, usual_steps) else steps
+        values = values | {"layers": values["layers"] | {subject: layer}, "steps": steps}
         layer = layer or (bench.parts[subject] if subject == IN_DENOISER else None)
         task = TrainingTask(subject, prompt, layer, {"steps": steps, "critic": bench.critic})
         key, title = (

@@ -23,7 +23,8 @@ from bentwood.hosts.diffusers.families import is_pipeline
 from bentwood.hosts.diffusers.parts import pipeline_part
 from bentwood.models.image_model import ImageModel
 from bentwood.training.bends.objectives import read_targets
-from bentwood.training.bends.presets import choose_recipe
+from bentwood.training.bends.presets import choose_recipe, wants_material
+from bentwood.training.bends.recipe import Recipe
 from bentwood.training.bends.training import Progress, Training
 from bentwood.workflows.train_bend import train_bend
 
@@ -46,8 +47,14 @@ class TrainingOrder:
     earlier: Sequence[Path] = ()  # it goes on from the first that the same training wrote
 
 
+def usual_recipe(model: ImageModel, layer: str | None, changes: dict[str, Any]) -> Recipe:
+    """The one that `train_bend` takes for a text."""
+    preset = "material" if wants_material(model, layer, changes) else "default"
+    return choose_recipe(preset, changes, True)
+
+
 def _adopt_earlier(order: TrainingOrder, model: ImageModel) -> None:
-    targets, recipe = read_targets(order.prompt), choose_recipe("default", order.recipe, True)
+    targets, recipe = read_targets(order.prompt), usual_recipe(model, order.layer, order.recipe)
     for file in order.earlier:
         with suppress(InputError):
             Training(model, targets, recipe, order.layer, 0).resume(file, lambda: None)

@@ -5,7 +5,8 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 
 const within = (value, low, high) => Math.min(Math.max(value, low), high);
 const hue = (index) => `--hue: ${(28 + 165 * index) % 360}`;
-const placed = ([x0, y0, x1, y1]) => `inset: ${100 * y0}% ${100 - 100 * x1}% ${100 - 100 * y1}% ${100 * x0}%`;
+const placed = ([x0, y0, x1, y1]) =>
+  `inset: ${100 * y0}% ${100 - 100 * x1}% ${100 - 100 * y1}% ${100 * x0}%`;
 
 function moved([x0, y0, x1, y1], dx, dy) {
   [dx, dy] = [within(dx, -x0, 1 - x1), within(dy, -y0, 1 - y1)];
@@ -17,9 +18,16 @@ function resized([x0, y0, x1, y1], dx, dy) {
 }
 
 function select(label, key, options, chosen, choose) {
-  const items = [["", "none"], ...options].map(([value, text]) => h("option", { value, selected: value === chosen }, text));
+  const items = [["", "none"], ...options].map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text),
+  );
   const onchange = (event) => choose(event.target.value || null);
-  return h("label", {}, label, h("select", { onchange, "data-focus": key, ariaLabel: label }, items));
+  return h(
+    "label",
+    {},
+    label,
+    h("select", { onchange, "data-focus": key, ariaLabel: label }, items),
+  );
 }
 
 /**
@@ -42,10 +50,17 @@ kinds.objects = class extends Widget {
     const words = (this.words = [prompt, names]);
     if (this.isReading) return;
     this.isReading = true;
-    const reading = await this.server.read(prompt, names, this.value).finally(() => (this.isReading = false));
+    const reading = await this.server
+      .read(prompt, names, this.value)
+      .finally(() => (this.isReading = false));
     if (words !== this.words) return this.read(...this.words);
     if (!reading) return; // the studio is not running
-    this.reading = { ...this.reading, error: null, ...reading, ...(reading.error ? {} : { prompt }) };
+    this.reading = {
+      ...this.reading,
+      error: null,
+      ...reading,
+      ...(reading.error ? {} : { prompt }),
+    };
     this.chosen = within(this.chosen, 0, Math.max(this.reading.choices.length - 1, 0));
     this.draw();
   }
@@ -61,7 +76,9 @@ kinds.objects = class extends Widget {
   marks() {
     const { prompt, spans, error } = this.reading;
     const letters = [...prompt]; // the ranges count code points
-    const ranges = spans.flatMap((own, index) => own.map((span) => [...span, index])).sort((a, b) => a[0] - b[0]);
+    const ranges = spans
+      .flatMap((own, index) => own.map((span) => [...span, index]))
+      .sort((a, b) => a[0] - b[0]);
     let end = 0;
     const pieces = ranges.flatMap(([from, to, index]) => [
       letters.slice(end, from).join(""),
@@ -74,7 +91,10 @@ kinds.objects = class extends Widget {
     if (event.button || !this.reading.choices.length) return;
     const canvas = event.currentTarget;
     const frame = canvas.getBoundingClientRect();
-    const at = (e) => [within((e.clientX - frame.x) / frame.width, 0, 1), within((e.clientY - frame.y) / frame.height, 0, 1)];
+    const at = (e) => [
+      within((e.clientX - frame.x) / frame.width, 0, 1),
+      within((e.clientY - frame.y) / frame.height, 0, 1),
+    ];
     const held = event.target.closest(".box");
     const index = held ? +held.dataset.index : this.chosen;
     const [x, y] = at(event);
@@ -86,14 +106,17 @@ kinds.objects = class extends Widget {
     canvas.setPointerCapture(event.pointerId);
     canvas.onpointermove = (e) => {
       const [u, v] = at(e);
-      box = held ? change(before, u - x, v - y) : [Math.min(x, u), Math.min(y, v), Math.max(x, u), Math.max(y, v)];
+      box = held
+        ? change(before, u - x, v - y)
+        : [Math.min(x, u), Math.min(y, v), Math.max(x, u), Math.max(y, v)];
       shape.style = `${hue(index)}; ${placed(box)}`;
     };
     canvas.onlostpointercapture = () => {
       canvas.onpointermove = this.isDragging = null;
       this.chosen = index;
       this.parts.delete("canvas");
-      if (box && Math.min(box[2] - box[0], box[3] - box[1]) > SMALLEST - 0.01) this.choose(index, { box });
+      if (box && Math.min(box[2] - box[0], box[3] - box[1]) > SMALLEST - 0.01)
+        this.choose(index, { box });
       else this.draw();
     };
   }
@@ -104,33 +127,63 @@ kinds.objects = class extends Widget {
       if (event.key === "Delete") this.choose(index, { box: null });
       if (dx === undefined) return;
       event.preventDefault();
-      this.choose(index, { box: (event.shiftKey ? resized : moved)(box, dx * SMALLEST, dy * SMALLEST) });
+      this.choose(index, {
+        box: (event.shiftKey ? resized : moved)(box, dx * SMALLEST, dy * SMALLEST),
+      });
     };
     const ariaLabel = `The box of ${text}. Arrows move it, and with Shift resize it.`;
     const data = { "data-index": index, "data-focus": `box ${index}`, role: "group", ariaLabel };
     const style = `${hue(index)}; ${placed(box)}`;
-    return h("div.box", { ...data, style, tabIndex: 0, onkeydown }, h("span", {}, `${index + 1} ${text}`), h("i.corner"));
+    return h(
+      "div.box",
+      { ...data, style, tabIndex: 0, onkeydown },
+      h("span", {}, `${index + 1} ${text}`),
+      h("i.corner"),
+    );
   }
 
   canvas(picture) {
     const { choices } = this.reading;
-    const behind = picture ? h("img", { src: address(picture), alt: "", draggable: false }) : h("div.blank");
+    const behind = picture
+      ? h("img", { src: address(picture), alt: "", draggable: false })
+      : h("div.blank");
     const boxes = choices.map((choice, index) => choice.box && this.box(choice, index));
     const name = choices[this.chosen]?.text;
-    const hint = name ? `Drag on the picture to place ${this.chosen + 1}, “${name}”.` : "The prompt has no object to place.";
-    return h("div.placing", {}, h("div.canvas", { onpointerdown: (event) => this.drag(event) }, behind, boxes), h("small", {}, hint));
+    const hint = name
+      ? `Drag on the picture to place ${this.chosen + 1}, “${name}”.`
+      : "The prompt has no object to place.";
+    return h(
+      "div.placing",
+      {},
+      h("div.canvas", { onpointerdown: (event) => this.drag(event) }, behind, boxes),
+      h("small", {}, hint),
+    );
   }
 
   row(choice, index, bends) {
     const set = (name) => (value) => this.choose(index, { [name]: value });
     const onchange = () => ((this.chosen = index), this.draw());
-    const radio = h("input", { type: "radio", name: "object", checked: index === this.chosen, onchange, "data-focus": `object ${index}` });
+    const radio = h("input", {
+      type: "radio",
+      name: "object",
+      checked: index === this.chosen,
+      onchange,
+      "data-focus": `object ${index}`,
+    });
     const share = 1 / this.reading.choices.length;
     const spare = [index * share, 0.25, (index + 1) * share, 0.75];
-    const boxing = action(choice.box ? "Remove box" : "Add box", () => set("box")(choice.box ? null : spare));
+    const boxing = action(choice.box ? "Remove box" : "Add box", () =>
+      set("box")(choice.box ? null : spare),
+    );
     boxing.dataset.focus = `boxing ${index}`;
     const weigh = (event) => set("weight")(event.target.value === "" ? 1 : +event.target.value);
-    const weight = h("input", { type: "number", step: 0.1, value: choice.weight, onchange: weigh, "data-focus": `weight ${index}` });
+    const weight = h("input", {
+      type: "number",
+      step: 0.1,
+      value: choice.weight,
+      onchange: weigh,
+      "data-focus": `weight ${index}`,
+    });
     return h(
       "div.object",
       { style: hue(index) },
@@ -138,7 +191,13 @@ kinds.objects = class extends Widget {
       h(
         "div.uses",
         {},
-        select("LoRA", `lora ${index}`, Object.entries(studio.news.loras), choice.lora, set("lora")),
+        select(
+          "LoRA",
+          `lora ${index}`,
+          Object.entries(studio.news.loras),
+          choice.lora,
+          set("lora"),
+        ),
         choice.lora && h("label.weight", {}, "Weight", weight),
         select("Bend", `bend ${index}`, bends, choice.bend, set("bend")),
       ),
@@ -151,7 +210,10 @@ kinds.objects = class extends Widget {
     const picture = studio.widgets.guide?.shown?.result.pictures.at(-1).file;
     const bends = studio.news.bends
       .filter((bend) => bend.subjects.some((subject) => subject.startsWith("Diffusion")))
-      .map(({ file, name, detail }) => [file, file.startsWith("builtin:") ? name : `${name} (${detail})`]);
+      .map(({ file, name, detail }) => [
+        file,
+        file.startsWith("builtin:") ? name : `${name} (${detail})`,
+      ]);
     this.fill([
       ["marks", [prompt, spans, error], () => this.marks()],
       ["canvas", [picture, choices, this.chosen], () => this.canvas(picture)],

@@ -3,7 +3,12 @@
 function card({ key, file, name, detail, mark, onclick }) {
   return h(
     "button.card",
-    { onclick, title: detail ? `${name}: ${detail}` : name, "aria-pressed": !!mark, "data-focus": key },
+    {
+      onclick,
+      title: detail ? `${name}: ${detail}` : name,
+      "aria-pressed": !!mark,
+      "data-focus": key,
+    },
     file ? h("img", { src: address(file), alt: "", loading: "lazy" }) : h("div.blank"),
     mark && h("span.mark", { ariaHidden: true }, mark),
     h("span.name", {}, name),
@@ -33,7 +38,10 @@ kinds.shelf = class extends Widget {
   }
 
   draw() {
-    const bends = studio.news.bends.filter((bend) => bend.subjects.some((s) => this.subjects.includes(s)));
+    // Only the first subject offers its shipped bends: the built-in decoder's do not suit photographs.
+    const fits = ({ file, subjects }) =>
+      this.subjects.some((s, i) => subjects.includes(s) && !(i && file.startsWith("builtin:")));
+    const bends = studio.news.bends.filter(fits);
     const chain = this.value.filter((file) => bends.some((bend) => bend.file === file));
     const cards = bends.map(({ file, name, detail, thumbnail }) => {
       const place = chain.indexOf(file) + 1;
@@ -42,7 +50,8 @@ kinds.shelf = class extends Widget {
       const data = { key: `${this.name} ${file}`, file: thumbnail, name, detail: own, mark };
       return [file, data, () => card({ ...data, onclick: () => this.toggle(file) })];
     });
-    const none = () => note("There is no bend for this model yet; train one in the Train tab, or load a file.");
+    const none = () =>
+      note("There is no bend for this model yet; train one in the Train tab, or load a file.");
     this.fill(cards.length || !studio.news.version ? cards : [["none", null, none]]);
   }
 };
@@ -51,14 +60,25 @@ kinds.shelf = class extends Widget {
 kinds.layers = class extends Widget {
   draw() {
     const job = studio.widgets.maps?.job;
-    const { subject, usual, layers = [] } = job?.state === "done" ? job.result : {};
+    const { subject, usual, steps, layers = [] } = job?.state === "done" ? job.result : {};
     const cards = layers.map(({ label, file }) => {
       const mark = label === (this.value[subject] ?? usual) && "✓";
       const name = label.replace(/^(vae\.decoder|unet|transformer)\./, "");
-      const data = { key: label, file, name, detail: label === usual && "the usual one", mark };
-      return [label, data, () => card({ ...data, onclick: () => this.send({ ...this.value, [subject]: label }) })];
+      const data = {
+        key: label,
+        file,
+        name,
+        detail: label === usual && `as usual, for ${steps} steps`,
+        mark,
+      };
+      return [
+        label,
+        data,
+        () => card({ ...data, onclick: () => this.send({ ...this.value, [subject]: label }) }),
+      ];
     });
-    const title = () => h("h3", {}, "The layer to bend. The first change surfaces, and the last change forms.");
+    const title = () =>
+      h("h3", {}, "The layer to bend. The first change surfaces, and the last change forms.");
     this.fill([["title", null, title], ...cards]);
   }
 };

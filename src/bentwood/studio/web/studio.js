@@ -85,7 +85,8 @@ class Widget {
     });
     for (const child of [...parent.children]) if (!nodes.includes(child)) child.remove();
     nodes.filter(Boolean).forEach((node, index) => {
-      if (parent.children[index] !== node) parent.insertBefore(node, parent.children[index] ?? null);
+      if (parent.children[index] !== node)
+        parent.insertBefore(node, parent.children[index] ?? null);
     });
     if (focus && document.activeElement === document.body) {
       [...parent.querySelectorAll("[data-focus]")].find((e) => e.dataset.focus === focus)?.focus();
@@ -97,15 +98,21 @@ function showProgress() {
   for (const meter of document.querySelectorAll(".meter")) {
     const [share, status] = studio.news.progress[meter.dataset.job] ?? [0, ""];
     meter.querySelector("progress").value = share;
-    meter.querySelector("span").textContent = share ? `${status} · ${Math.floor(100 * share)}%` : status;
+    meter.querySelector("span").textContent = share
+      ? `${status} · ${Math.floor(100 * share)}%`
+      : status;
   }
 }
 
 function drawAll() {
   for (const widget of Object.values(studio.widgets)) widget.draw();
   showProgress();
-  const busy = Object.values(studio.news.jobs).filter((job) => isActive(job) && !job.preview).length;
-  const tab = [...document.querySelectorAll("[role=tab]")].find((tab) => tab.textContent.trim() === "Work");
+  const busy = Object.values(studio.news.jobs).filter(
+    (job) => isActive(job) && !job.preview,
+  ).length;
+  const tab = [...document.querySelectorAll("[role=tab]")].find(
+    (tab) => tab.textContent.trim() === "Work",
+  );
   if (tab) tab.dataset.busy = busy || "";
 }
 
@@ -118,9 +125,14 @@ async function listen() {
   let seen = "";
   while (!signal.aborted && !document.hidden) {
     const shown = Object.values(studio.widgets).map((widget) => widget.value?.job);
-    const query = new URLSearchParams([["seen", seen], ...shown.filter(Boolean).map((id) => ["job", id])]);
+    const query = new URLSearchParams([
+      ["seen", seen],
+      ...shown.filter(Boolean).map((id) => ["job", id]),
+    ]);
     try {
-      const news = await (await fetch(`/studio/news?${query}`, { signal, cache: "no-store" })).json();
+      const news = await (
+        await fetch(`/studio/news?${query}`, { signal, cache: "no-store" })
+      ).json();
       if (news.files !== (studio.news.files ?? news.files)) return location.reload(); // a new studio
       Object.assign(studio.news, news);
       seen = studio.news.version;

@@ -1,7 +1,7 @@
 // Jobs: each form's view of its own, and the list of them all.
 
-const meter = (job) => h("div.meter", { "data-job": job.id }, h("progress", { ariaLabel: job.title }), h("span"));
-
+const meter = (job) =>
+  h("div.meter", { "data-job": job.id }, h("progress", { ariaLabel: job.title }), h("span"));
 
 /** What a job is doing, with the button that changes that. */
 function standing(job, widget) {
@@ -13,11 +13,19 @@ function standing(job, widget) {
   });
   const parts = {
     waiting: ahead
-      ? [h("span", {}, `Waiting for “${ahead.title}”`), meter(ahead), stopper("Stop that", ahead), stopper("Cancel", job)]
+      ? [
+          h("span", {}, `Waiting for “${ahead.title}”`),
+          meter(ahead),
+          stopper("Stop that", ahead),
+          stopper("Cancel", job),
+        ]
       : [h("span", {}, "Starting"), stopper("Cancel", job)],
     running: [meter(job), stopper("Stop", job)],
     stopping: [h("span", {}, "Stopping after this step")],
-    stopped: [h("span", {}, job.kind === "training" && job.status ? `Stopped. ${job.status}.` : "Stopped."), resume],
+    stopped: [
+      h("span", {}, job.kind === "training" && job.status ? `Stopped. ${job.status}.` : "Stopped."),
+      resume,
+    ],
     failed: [problem(job.status), job.kind === "training" && resume],
     done: [job.kind === "training" && h("span", {}, `Done. ${job.status}.`)],
   };
@@ -26,21 +34,33 @@ function standing(job, widget) {
 
 /** The shelf of a tab takes a trained bend. */
 function play(bend, subject) {
-  reach(subject === "Photographs" ? "photo" : "sheet", (view) => view.send({ ...view.value, bend }, "click"));
+  reach(subject === "Photographs" ? "photo" : "sheet", (view) =>
+    view.send({ ...view.value, bend }, "click"),
+  );
 }
 
 function saving({ saves = [], bend, subject }) {
-  const links = saves.map(({ label, file }) => h("a.action", { href: address(file), download: "" }, label));
+  const links = saves.map(({ label, file }) =>
+    h("a.action", { href: address(file), download: "" }, label),
+  );
   return h("div.saves", {}, bend && action("Play it", () => play(bend, subject)), links);
 }
 
 function film(file) {
   if (file.includes(".gif?")) return h("img.film", { src: address(file), alt: "The loop" });
-  return h("video.film", { src: address(file), controls: true, loop: true, muted: true, autoplay: true, playsInline: true });
+  return h("video.film", {
+    src: address(file),
+    controls: true,
+    loop: true,
+    muted: true,
+    autoplay: true,
+    playsInline: true,
+  });
 }
 
 /** On a phone it is closed, so that the controls are near the picture. */
-const panel = (look, title, ...children) => h(`details.${look}`, { open: innerWidth > 640 }, h("summary", {}, title), children);
+const panel = (look, title, ...children) =>
+  h(`details.${look}`, { open: innerWidth > 640 }, h("summary", {}, title), children);
 
 function maps(file) {
   const entry = (look, text) => h("li", {}, h(`i.${look}`), text);
@@ -49,7 +69,13 @@ function maps(file) {
     "maps",
     "Where each object was found, step by step",
     h("div.wide", { tabIndex: 0 }, image),
-    h("ul.legend", {}, entry("heat", "attention on its words, low to high"), entry("region", "its region"), entry("bound", "its box")),
+    h(
+      "ul.legend",
+      {},
+      entry("heat", "attention on its words, low to high"),
+      entry("region", "its region"),
+      entry("bound", "its box"),
+    ),
   );
 }
 
@@ -65,7 +91,12 @@ function remake(command) {
 function outcome(result) {
   const figure = ({ label, file }) => {
     const image = h("img", { src: address(file), alt: label });
-    return h("figure", {}, h("a", { href: image.src, target: "_blank" }, image), h("figcaption", {}, label));
+    return h(
+      "figure",
+      {},
+      h("a", { href: image.src, target: "_blank" }, image),
+      h("figcaption", {}, label),
+    );
   };
   return h(
     "div.outcome",
@@ -89,7 +120,8 @@ kinds.view = class extends Widget {
   start() {
     const job = sessionStorage.getItem(this.name);
     if (this.value || this.name === "maps") return;
-    if (["guide", "sheet", "photo"].includes(this.name) || (job && this.name === "training")) this.open(job);
+    if (["guide", "sheet", "photo"].includes(this.name) || (job && this.name === "training"))
+      this.open(job);
     else if (job) {
       this.props.value = { job }; // it shares its form with another view
       listen();
@@ -120,11 +152,18 @@ kinds.view = class extends Widget {
     if (job && (job.state === "done" || job.kind === "training")) this.shown = job;
     const result = this.shown?.result;
     const isFresh = !error && job && job === this.shown;
-    Object.assign(this.element.dataset, { state: error ? "refused" : (job?.state ?? ""), job: job?.id ?? "" });
+    Object.assign(this.element.dataset, {
+      state: error ? "refused" : (job?.state ?? ""),
+      job: job?.id ?? "",
+    });
     this.element.classList.toggle("stale", !isFresh);
     this.fill([
       ["error", error, () => problem(error)],
-      ["standing", job && [job.id, job.state, job.status, job.ahead], () => job && standing(job, this)],
+      [
+        "standing",
+        job && [job.id, job.state, job.status, job.ahead],
+        () => job && standing(job, this),
+      ],
       ["outcome", result, () => result && outcome(result)],
     ]);
     if (this.name === "photo") document.body.classList.toggle("has-video", !!result?.is_frame);
@@ -157,7 +196,9 @@ kinds.work = class extends Widget {
     return h(
       "article",
       { "data-job": job.id },
-      picture ? h("img", { src: address(picture.file), alt: "", loading: "lazy" }) : h("div.blank", {}, job.result.video && "▶"),
+      picture
+        ? h("img", { src: address(picture.file), alt: "", loading: "lazy" })
+        : h("div.blank", {}, job.result.video && "▶"),
       h("div.about-job", {}, h("h3", {}, job.title), standing(job, this)),
       h("div.buttons", {}, TABS[job.kind] && action("Open", open), saving(job.result)),
     );

@@ -39,7 +39,7 @@ class Bench:
         alone = {subject: self.opener(subject)() for subject in (GENERATOR, PHOTOGRAPHS)}
         self.models = alone | dict.fromkeys(DIFFUSION, self.pipe)
         # What tells a model's results from those of another that an earlier studio had.
-        self.stamps = {subject: Origin.of(model).weights for subject, model in alone.items()}
+        self.stamps: dict[str, Any] = {name: Origin.of(m).weights for name, m in alone.items()}
         self.stamps |= dict.fromkeys(DIFFUSION, self.settings.record)
         denoiser = family_of(self.pipe).part
         self.parts = dict(zip(SUBJECTS, (None, DECODER, denoiser, DECODER), strict=True))

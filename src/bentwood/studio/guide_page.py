@@ -25,10 +25,8 @@ EXAMPLE = "a striped tiger and a spotted leopard", 0
 
 
 def _choices(given: list[w.Values] | None) -> list[Choice]:
-    return [
-        Choice(**each | {"weight": w.amount("A LoRA's weight", each.get("weight"), 1, -4, 4)})
-        for each in given or ()
-    ]
+    choices = (Choice(**each) for each in given or ())
+    return [replace(c, weight=w.amount("A LoRA's weight", c.weight, 1, -4, 4)) for c in choices]
 
 
 class GuidePage:

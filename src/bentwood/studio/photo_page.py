@@ -122,8 +122,8 @@ class PhotoPage:
 
     def _order(self, kind: str, noun: str, values: w.Values, task: Callable[..., None]) -> Order:
         given = self._read(values)
-        key = {"source": given.source.name, "bend": given.shelved.checksum, "notes": given.notes}
-        key |= given.flags | {"model": self._studio.bench.stamps[given.subject]}
+        key = given.flags | {"source": given.source.name, "bend": given.shelved.checksum}
+        key |= {"notes": given.notes, "model": self._studio.bench.stamps[given.subject]}
         title = f"{noun} {readable(given.source)}, as {given.shelved.name}"
         return Order(kind, title, values, key, partial(task, given))
 

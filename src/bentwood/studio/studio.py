@@ -114,7 +114,8 @@ class Studio:
         subject, bend = shelved.subjects[-1], shelved.bend
         if subject == PHOTOGRAPHS:
             photograph = ImageOps.fit(open_image(self.sample), (2 * THUMBNAIL, 2 * THUMBNAIL))
-            image = bend_picture(self.bench.models[subject], bend, photograph)
+            whole = bend_picture(self.bench.models[subject], bend, photograph)
+            image = ImageOps.crop(whole, THUMBNAIL // 2)  # near enough to show the material
         else:
             with bend.attach(network := self.bench.network(subject)):
                 (image,) = network.images([0])

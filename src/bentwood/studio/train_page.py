@@ -28,7 +28,10 @@ class TrainPage:
         subject = gr.Radio(SUBJECTS, value=GENERATOR, label="What to train on", elem_id="trained")
         with gr.Row(elem_classes="bar"):
             prompt = gr.Textbox("autumn leaves", label="Bend toward", scale=4, elem_id="target")
-            steps = w.number("Steps", None, "train-steps", placeholder="as usual")
+            # A number field would show 0 for none.
+            steps = gr.Textbox(
+                label="Steps", placeholder="as usual", min_width=90, elem_id="train-steps"
+            )
             start = w.button("Train", "train", "primary")
         view = w.view(studio, "training")
         maps, layers = w.view(studio, "maps"), w.widget("layers", "layers", {})
@@ -61,7 +64,7 @@ class TrainPage:
         is_plain = [weight for _, weight in texts] == [1]
         prompt = texts[0][0] if is_plain else " | ".join(f"{t}::{weight:g}" for t, weight in texts)
         layers = layers | {subject: shelved.bend.stages[0].layer.name}
-        return [prompt, shelved.recipe["steps"], subject, layers]
+        return [prompt, str(shelved.recipe["steps"]), subject, layers]
 
     def order(self, values: w.Values) -> Order:
         bench, subject, prompt = self._studio.bench, values["subject"], values["prompt"].strip()
@@ -72,7 +75,7 @@ class TrainPage:
         layer = None if (layer := values["layers"].get(subject)) == usual_layer else layer
         steps = w.whole("Steps", values["steps"], 0, 1, MOST_STEPS) or None
         steps = None if (layer, steps) == (None, usual_steps) else steps
-        values = values | {"layers": values["layers"] | {subject: layer}, "steps": steps}
+        values = values | {"layers": values["layers"] | {subject: layer}, "steps": str(steps or "")}
         layer = layer or (bench.parts[subject] if subject == IN_DENOISER else None)
         task = TrainingTask(subject, prompt, layer, {"steps": steps, "critic": bench.critic})
         key, title = (

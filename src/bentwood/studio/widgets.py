@@ -1,6 +1,5 @@
 """Pieces that every tab uses. Those of our own are drawn by the scripts in `web/`."""
 
-import math
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -66,9 +65,10 @@ def amount(label: str, value: Any, usual: float, low: float, high: float) -> flo
     """A field's number. An empty field has the usual one."""
     if value is None or value == "":
         return float(usual)
-    if not (isinstance(value, int | float) and math.isfinite(value) and low <= value <= high):
-        raise InputError(f"{label} is {value}; give a number from {low:,} to {high:,}.")
-    return float(value)
+    with suppress(ValueError):
+        if low <= float(value) <= high:
+            return float(value)
+    raise InputError(f"{label} is {value}; give a number from {low:,} to {high:,}.")
 
 
 def whole(label: str, value: Any, usual: int, low: int, high: int) -> int:

@@ -30,7 +30,7 @@ def readable(file: str | Path) -> str:
 def _stage_name(stage: Stage) -> str:
     targets = [target for target in stage.recipe.get("targets", ()) if target["weight"] > 0]
     name = ", ".join(str(target["text"]) for target in targets if "text" in target)
-    name = name or stage.edit.settings.get("operation", "")
+    name = name or getattr(stage.edit, "settings", {}).get("operation", "")
     return name if stage.strength == 1 or not name else f"{name} at {stage.strength:.2g}"
 
 
@@ -79,7 +79,7 @@ class Shelf:
     ) -> None:
         self._folder, self._subjects_of = folder, subjects_of
         self.bends: dict[str, Shelved] = {}
-        for file in [*shipped, *self._files("bends")]:
+        for file in [*shipped, *map(str, self._files("bends"))]:
             with suppress(BentwoodError):  # it may be for another model
                 self.add(file)
 

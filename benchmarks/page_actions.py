@@ -42,7 +42,8 @@ def guide(visit: Visit, prompt: str, steps: int, **choices: tuple[str, str]) -> 
     visit.field("prompt").fill(prompt)
     _shown(visit, "guide", visit.enter, "guide-seed", 100 + unused())
     for noun, (what, file) in choices.items():
-        field = visit.page.locator(".object", has_text=noun).get_by_label(what, exact=True)
+        row = visit.page.locator(".object", has=visit.page.locator("mark", has_text=noun))
+        field = row.get_by_label(what, exact=True)
         _shown(visit, "guide", field.select_option, file)
     return _shown(visit, "guide", visit.field("guide-steps").fill, str(steps))
 

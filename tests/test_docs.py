@@ -113,6 +113,8 @@ def test_the_papers_steps_name_real_functions():
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        if target.startswith("https://arxiv.org/abs/"):
+            continue
         file = PAGES[page].parent / target if target else PAGES[page]
         assert file.exists()
         titles = re.findall("^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]

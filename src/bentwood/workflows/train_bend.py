@@ -20,7 +20,7 @@ from bentwood.models.critics import Critic
 from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
 from bentwood.training.bends.objectives import Prompts, read_targets
-from bentwood.training.bends.presets import choose_recipe, wants_material
+from bentwood.training.bends.presets import choose_recipe, preset_for
 from bentwood.training.bends.training import Progress, Training
 from bentwood.workflows.render import strength_sheet
 
@@ -144,8 +144,8 @@ def train_bend(
 
     if is_pipeline(generator):
         generator = pipeline_part(generator, samples, layer, noise, **(sampling or {}))
-    if preset == "default" and has_critic and wants_material(generator, layer, options):
-        recipe = choose_recipe("material", options, has_critic)
+    if preset == "default" and has_critic:
+        recipe = choose_recipe(preset_for(generator, layer, options), options, has_critic)
     training = Training(generator, targets, recipe, layer, seed)
     with claimed(file) if file else nullcontext():
         if sheet:

@@ -42,10 +42,10 @@ def _checked(name: str, value: Any) -> Any:
     return int(float(value)) if kind is Integral else float(value)
 
 
-def wants_material(model: ImageModel, layer: str | None, options: dict[str, Any]) -> bool:
-    """Whether the default preset means a material: in a decoder, unless options ask otherwise."""
-    convolutional = any(options.get(name) for name in CONVOLUTIONAL)
-    return model.suits_materials and model.layer_for(layer) is None and not convolutional
+def preset_for(model: ImageModel, layer: str | None, options: dict[str, Any]) -> str:
+    """What the default preset means for a text: in a decoder a material, unless asked otherwise."""
+    convolutional = model.layer_for(layer) or any(options.get(name) for name in CONVOLUTIONAL)
+    return "material" if model.suits_materials and not convolutional else "default"
 
 
 def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Recipe:

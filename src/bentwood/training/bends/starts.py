@@ -49,7 +49,7 @@ class Start(NamedTuple):
         hue.direct[:, 1:3] = (-0.95 if palette else self.saturation) * torch.eye(2)
         hue.direct[:, 3:] = torch.stack([each(self.warmth, TINTS), each(self.tint, TINTS)]) / GRAIN
         hue.second.bias.copy_(torch.tensor(palette or (0, 0)) / HUE)
-        hue.direct /= HUE
+        hue.direct.div_(HUE)
 
 
 STARTS = {

@@ -6,7 +6,14 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from bentwood import BentwoodError, bend_picture, load_autoencoder, load_bend, train_bend
+from bentwood import (
+    BentwoodError,
+    bend_picture,
+    load_autoencoder,
+    load_bend,
+    load_generator,
+    train_bend,
+)
 from bentwood.bending.cells import cell_means, cells_of, hashed
 from bentwood.bending.grains import GRAINS, grains_of
 from bentwood.bending.material import MaterialModule
@@ -90,8 +97,8 @@ def test_the_materials_size_follows_the_photographs(model):
 
 def test_the_scale_sets_the_size_of_the_panes(model):
     def lead(scale):
-        bent = grey(bend_picture(model, GLASS, Image.new("RGB", (128, 128), "silver"), scale=scale))
-        return np.abs(np.diff(bent < 0.7 * np.median(bent))).mean()
+        bent = grey(bend_picture(model, GLASS, Image.new("RGB", (192, 192), "silver"), scale=scale))
+        return np.diff(bent < 0.8 * ndimage.median_filter(bent, 9)).mean()  # lines crossed
 
     assert lead(1) / lead(2) == pytest.approx(2, rel=0.3)
     for bend, scale, message in [(GLASS, 9, "from 0.4 to 4"), ("builtin:moss", 2, "material")]:
@@ -120,7 +127,8 @@ def test_what_is_painted_over_leaves_no_ghost(model):
 
 
 @pytest.mark.parametrize("name", ["glass", "knit", "moss"])
-def test_the_change_differs_from_seed_to_seed(generator, name):
+def test_the_change_differs_from_seed_to_seed(name):
+    generator = load_generator("builtin", device="cpu")
     unbent = generator.images(range(6))
     with load_bend(f"builtin:{name}").attach(generator):
         bent = generator.images(range(6))

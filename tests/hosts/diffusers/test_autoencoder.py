@@ -28,7 +28,7 @@ def load(name):
 
 @pytest.fixture(scope="module")
 def model():
-    return load("builtin")
+    return load(FOLDER)
 
 
 @torch.no_grad()
@@ -141,8 +141,9 @@ def test_what_is_no_autoencoder(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_real_one_gives_photographs_back(shared):
-    real = load(shared / "taef2")
+@pytest.mark.parametrize("name", ["taef2", "builtin"])
+def test_a_real_one_gives_photographs_back(shared, name):
+    real = load(shared / name if name == "taef2" else name)
     file = min((shared / "coco/val2017").glob("*.jpg"))
     image = read_image(Image.open(file).resize((256, 256)), "white")[None]
     error = (real.decode(real.encode(image)).clamp(0, 1) - image).square().mean()

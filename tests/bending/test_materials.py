@@ -9,6 +9,7 @@ from scipy import ndimage
 from bentwood import (
     BentwoodError,
     bend_picture,
+    guide,
     load_autoencoder,
     load_bend,
     load_generator,
@@ -157,3 +158,22 @@ def test_the_tiles_of_a_decoding_share_one_material(model):
     (stage,), image = load_bend(GLASS).stages_for(model), DRAWN[:1]
     part = stage(image[..., 24:], Tile(0, 24, (96, 128)))
     assert (part - stage(image)[..., 24:])[..., 56:].abs().mean() < 0.002
+
+
+@pytest.mark.slow
+def test_a_pipeline_of_real_size_trains_a_material(builtin, clip):
+    sampling = {"height": 256, "width": 256, "num_inference_steps": 1}
+    bend = train_bend(builtin, "moss", samples=["a cat"], sampling=sampling, critic=clip, steps=1)
+    assert bend.stages[0].edit.kind == "material"
+    with guide(builtin, bends={"cat": bend}, boxes={"cat": (0, 0, 0.5, 1)}) as guidance:
+        builtin("a red cat", num_inference_steps=2)
+    assert list(guidance.reports[0].bent) == ["red cat"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@torch.no_grad()
+def test_half_precision_gives_the_same_material(model, dtype):
+    (stage,), image = load_bend(GLASS).stages_for(model), (2 * DRAWN[:1] - 1).to(dtype)
+    with torch.autocast("cpu", dtype):
+        bent = stage(image)
+    assert torch.allclose(bent.float(), stage(image.float()), atol=0.02)

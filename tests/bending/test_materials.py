@@ -107,6 +107,15 @@ def test_the_scale_sets_the_size_of_the_panes(model):
             load_bend(bend).scaled(scale)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (3, 700), (37, 5)])
+def test_a_picture_of_any_shape_keeps_it(model, size):
+    image = PHOTO.resize(size)
+    for scale in (0.4, 4):
+        bent = bend_picture(model, GLASS, image, scale=scale, resolution=128)
+        assert bent.size == size
+        assert bent != image
+
+
 def test_a_scale_is_saved(tmp_path):
     load_bend(GLASS).scaled(2).save(file := tmp_path / "large.safetensors")
     assert load_bend(file).scaled(1.5).stages[0].scale == 3

@@ -105,10 +105,8 @@ class MaterialModule(nn.Module):
             if self.training:  # anywhere in the noise
                 corner, scale = divmod(torch.initial_seed() % 2**24, 2**12), CLOSE_UP
             small, place = on_grid(colours, corner, side, scale)
-            painted, kept = (
-                self.painted(colours, small, self._grains(small, place)),
-                1 - self._shares().sum(),
-            )
+            painted = self.painted(colours, small, self._grains(small, place))
+            kept = 1 - self._shares().sum()
             return self.colours.features(painted - kept * colours, 1 - kept).addcmul_(x, kept)
 
 

@@ -18,7 +18,7 @@ from bentwood.training.optimisers import KernelMuon, warm_and_decay
 WARM_UP = 5
 PULL, MESH = 45.0, 0.2  # the terms' weights
 CHEQUER = 1.0  # more against a 2 px mesh, in generators with the layers that are prone to one
-WANDER = 0.15  # how far the canvas usually moves between seeds, in half sides
+WANDER = 0.15  # with coordinates, how far the canvas usually moves between seeds, in half sides
 CROP = 0.25  # the least share of the area that the critic is shown
 FAINTEST = 0.3  # the least share of the change that the critic is shown
 BLURS = (0.01, 0.003)  # of the gradient, at the start and from two thirds of the way on
@@ -46,7 +46,8 @@ class DefaultRecipe(Recipe):
         return find_layer(model, name)
 
     def _canvas(self, layer: Layer) -> CanvasModule:
-        return CanvasModule(*self._module_options(layer), wander=WANDER)
+        wander = 0 if self.coordinates == "none" else WANDER
+        return CanvasModule(*self._module_options(layer), wander=wander)
 
     def module(self, model: ImageModel, layer: Layer, seed: int) -> BendingModule:
         module = self._canvas(layer)

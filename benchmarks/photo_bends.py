@@ -38,7 +38,6 @@ def main() -> None:
     parser.add_argument("--autoencoder", default="builtin")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--rate", type=float)
-    parser.add_argument("--first", type=int, default=38, help="of the 50 photographs")
     parser.add_argument("--name", default="photographs", help="of the sheet")
     args = parser.parse_args()
     model, judge, dino = (
@@ -46,7 +45,7 @@ def main() -> None:
         Critic(JUDGE),
         Features(DEFAULT_FEATURES),
     )
-    files = sorted(SHARED.glob("coco/val2017/*.jpg"))[args.first :][:COUNT]
+    files = sorted(SHARED.glob("coco/val2017/*.jpg"))[-COUNT:]
     photographs = [
         ImageOps.contain(Image.open(file).convert("RGB"), (SIDE, SIDE)) for file in files
     ]

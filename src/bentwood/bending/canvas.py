@@ -81,10 +81,11 @@ class CanvasModule(BendingModule):
     def _texture(self, features: Tensor) -> Tensor:
         size = features.shape[2:]
         canvas = GAIN * torch.cat([resized(level[None], size) for level in self.canvas], 1)
-        offsets = F.interpolate(self._offsets(features).tanh(), size, mode="bicubic")
+        coarse = self._offsets(features)
+        offsets = F.interpolate(coarse.tanh(), size, mode="bicubic")
         grid = 2 * with_coordinates(features[:, :0], 2) - 1 + WARP * offsets
         if self.wander:
-            grid = grid + self.wander * self._offsets(features).mean((2, 3), keepdim=True)
+            grid = grid + self.wander * coarse.mean((2, 3), keepdim=True)
         grid = grid.nan_to_num()  # at a NaN, grid_sample reads out of bounds
         canvas = canvas.expand(len(features), -1, -1, -1)
         return F.grid_sample(canvas, grid.movedim(1, 3).to(canvas), "bilinear", "reflection", True)

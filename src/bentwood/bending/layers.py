@@ -110,8 +110,8 @@ def list_layers(model: ImageModel, see: Callable[[str, Tensor], None] | None = N
     return [layers.pop() for layers in seen.values() if len(layers) == 1]
 
 
-def _checked(layers: list[Layer]) -> list[Layer]:
-    if not layers:
+def _inner_layers(model: ImageModel) -> list[Layer]:
+    if not (layers := list_layers(model)):
         raise UnsupportedError("The generator has no inner layer; wrap it in nn.Sequential.")
     return layers
 
@@ -124,7 +124,7 @@ def _nearest(model: ImageModel, share: float, most: float = math.inf) -> list[La
         channels, *size = layer.shape
         return channels <= 4, abs(math.log(max(size) / side))
 
-    layers = _checked(list_layers(model))
+    layers = _inner_layers(model)
     least = min(map(distance, layers))
     return [layer for layer in layers if distance(layer) == least]
 
@@ -165,7 +165,7 @@ def find_layer(model: ImageModel, name: str | None) -> Layer:
 
 def last_layer(model: ImageModel) -> Layer:
     """The one that gives the image's colours."""
-    return _checked(list_layers(model))[-1]
+    return _inner_layers(model)[-1]
 
 
 def feature_maps(model: ImageModel, layer: str, seed: int) -> Tensor:

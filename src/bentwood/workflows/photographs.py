@@ -15,14 +15,7 @@ from bentwood.core.errors import InputError, check_whole, memory_errors
 from bentwood.hosts.diffusers.autoencoder import Autoencoder
 from bentwood.hosts.diffusers.families import family_of, is_pipeline
 from bentwood.hosts.diffusers.families.base import Family
-from bentwood.media.images import (
-    LONGEST_SIDE,
-    Picture,
-    open_image,
-    padded,
-    read_image,
-    resized,
-)
+from bentwood.media.images import LONGEST_SIDE, Picture, open_image, padded, read_image, resized
 from bentwood.media.masks import Mask, read_mask
 from bentwood.models.image_model import check_finite
 

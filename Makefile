@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# 3.14, until kornia-rs, which kornia needs, has a build for 3.15.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/ready
 OLDEST ?= .venv-oldest
@@ -23,14 +24,14 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 # A machine that has the oldest libraries already. Installing bentwood must change none of them,
 # and add none that constraints-oldest.txt lacks. The tests' own tools are the newest.
-$(OLDEST)/ready: pyproject.toml constraints-oldest.txt
+$(OLDEST)/ready: pyproject.toml constraints-oldest.txt .python-version
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/pip install --quiet --requirement constraints-oldest.txt
 	$(OLDEST)/bin/pip freeze > $(OLDEST)/before.txt

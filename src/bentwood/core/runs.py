@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from accelerate.utils.environment import CPUInformation, get_cpu_distributed_information
 from rich.markup import escape
 
 from bentwood.core.messages import duration, progress_bar, say
 
-T = TypeVar("T")
 
 SECONDS_BETWEEN_SAVES = 10
 
@@ -32,12 +31,12 @@ def this_process() -> CPUInformation:
     return get_cpu_distributed_information()
 
 
-def own_share(work: Sequence[T]) -> Sequence[T]:
+def own_share[T](work: Sequence[T]) -> Sequence[T]:
     process = this_process()
     return work[process.rank :: process.world_size]
 
 
-def shared_work(work: Sequence[T], is_done: Callable[[T], bool]) -> Iterator[T]:
+def shared_work[T](work: Sequence[T], is_done: Callable[[T], bool]) -> Iterator[T]:
     """This process's share of what is left. The first then takes the others', from the end.
 
     So all is done when the first process ends, and no process waits for another.
@@ -56,7 +55,7 @@ def watched(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-def paced(work: Iterable[T], total: int, title: str, *, shared: bool = True) -> Iterator[T]:
+def paced[T](work: Iterable[T], total: int, title: str, *, shared: bool = True) -> Iterator[T]:
     """Show progress, and after the first item say how long it may take, if that is long."""
     process, started = this_process(), time.monotonic()
     stride = process.world_size if shared else 1

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from threading import Thread
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 from matplotlib.cbook import get_sample_data
@@ -23,13 +23,12 @@ from bentwood.workflows.jobs import MODELS, Jobs, Order, Run
 from bentwood.workflows.photographs import bend_picture
 from bentwood.workflows.shelf import Shelf, Shelved
 
-T = TypeVar("T")
 
 TRAINING = "training"  # a lane beside that of the models, since it has a copy of its own
 THUMBNAIL = 128
 
 
-def aside(function: Callable[..., T], *given: Any) -> T:
+def aside[T](function: Callable[..., T], *given: Any) -> T:
     """Call it in a thread that then ends.
 
     Each thread that has used torch keeps OpenMP workers. Once those outnumber the cores, they
@@ -96,7 +95,7 @@ class Studio:
     def picture(self, label: str, file: Path) -> dict[str, str]:
         return {"label": label, "file": self.link(file)}
 
-    def uploaded(self, path: str, take: Callable[[Path], T]) -> T:
+    def uploaded[T](self, path: str, take: Callable[[Path], T]) -> T:
         """An error calls the file by its own name, and not by that of the server's copy."""
         try:
             return aside(take, Path(path))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from bentwood.hosts.diffusers.identity import card_of
 from bentwood.hosts.diffusers.weighting import weighted
 from bentwood.models.image_model import check_finite
 
-T = TypeVar("T")
 
 MOST_PIXELS, MOST_IMAGES = 4 * 512**2, 16  # in one call
 
@@ -38,7 +37,7 @@ def batch_size(size: tuple[int, int]) -> int:
     return min(max(MOST_PIXELS // (size[0] * size[1]), 1), MOST_IMAGES)
 
 
-def batches(work: Iterable[T], size: tuple[int, int]) -> Iterator[list[T]]:
+def batches[T](work: Iterable[T], size: tuple[int, int]) -> Iterator[list[T]]:
     items = iter(work)
     while group := list(islice(items, batch_size(size))):
         yield group

@@ -19,7 +19,6 @@ from rich.markup import escape
 
 from bentwood.core.messages import duration, progress_bar, say
 
-
 SECONDS_BETWEEN_SAVES = 10
 
 Watcher = Callable[[float, str], Any]  # gets the share that is done, and the work's title

@@ -23,7 +23,6 @@ from bentwood.workflows.jobs import MODELS, Jobs, Order, Run
 from bentwood.workflows.photographs import bend_picture
 from bentwood.workflows.shelf import Shelf, Shelved
 
-
 TRAINING = "training"  # a lane beside that of the models, since it has a copy of its own
 THUMBNAIL = 128
 

@@ -15,7 +15,6 @@ from bentwood.hosts.diffusers.identity import card_of
 from bentwood.hosts.diffusers.weighting import weighted
 from bentwood.models.image_model import check_finite
 
-
 MOST_PIXELS, MOST_IMAGES = 4 * 512**2, 16  # in one call
 
 

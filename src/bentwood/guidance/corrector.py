@@ -39,6 +39,7 @@ class Corrector:
         self._tiny = torch.tensor([TINY])  # adding it also brings half precision to float32
         self._regions: dict[int, Regions] = {}
         self._editor: Editor | None = None
+        self._grids: list[Grid] = []  # those that earlier editors have met
         self._known: dict[tuple[str, int], Any] = {}  # for `_values`
         self._s, self._ended = 0.0, False
         self.editing: list[int] = []  # the images that change in this pass
@@ -46,6 +47,7 @@ class Corrector:
 
     def use(self, regions: Mapping[int, Regions]) -> None:
         found = (i for i in regions if regions[i].found.any() and not self._plans[i].idle)
+        self._grids = self._editor.grids if self._editor else self._grids
         self._regions, self._editor = {image: regions[image] for image in found}, None
         self.begin_pass(self._s, self._ended)
 
@@ -67,7 +69,7 @@ class Corrector:
         if output is None:
             output, log_sums = joint.attend(attention)
         if self._editor is None:
-            options = self._words, self._settings, self._strength
+            options = self._words, self._settings, self._strength, self._grids
             self._editor = Editor(self._plans, self._regions, *options)
             self._tokens, self._tiny = self._tokens.to(output.device), self._tiny.to(output.device)
         self.guided.update(self.editing)

@@ -1,6 +1,6 @@
 """Apply the correction to a layer's attention, for the images that have regions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +25,12 @@ def _reach(regions: Regions, margin: float) -> np.ndarray:
     return np.where(closed, regions.masks, widen(regions.masks, margin))
 
 
-def _moved(tensors: Any, device: torch.device) -> Any:
-    """A named tuple of them, or None."""
-    return tensors and tensors._make(tensor.to(device) for tensor in tensors)
+def _by_grid(tensors: Any, sizes: list[int], device: torch.device) -> list[Any]:
+    """A named tuple of them, or None, for each grid's run of pixels."""
+    if tensors is None:
+        return [None] * len(sizes)
+    parts = (tensor.to(device).split_with_sizes(sizes, -2) for tensor in tensors)
+    return [tensors._make(own) for own in zip(*parts, strict=True)]
 
 
 class Masks(NamedTuple):
@@ -56,8 +59,13 @@ class Editor:
         words: Tensor,
         settings: Settings,
         strength: float,
+        grids: Iterable[Grid] = (),
     ) -> None:
-        """`words` is (images, objects, tokens). An image without regions is left as it is."""
+        """`words` is (images, objects, tokens). An image without regions is left as it is.
+
+        The masks for the `grids` that the layers are known to have are made in one go.
+        """
+        self.grids = [*grids]
         self._settings, self._strength, self._words = settings, strength, words[:, None]
         (images, count, _), grid = words.shape, next(iter(regions.values())).masks.shape[1:]
         maps, live = np.zeros((images, 3, count, *grid)), np.zeros((images, 1, count, count))
@@ -78,11 +86,12 @@ class Editor:
         self._placing, self._lifting, self._boxed = map(np.any, states)
         self._masks: dict[tuple[Grid, float], Masks] = {}
 
-    def _make(self, grid: Grid, involvement: float, device: torch.device) -> Masks:
+    def _make(self, grids: list[Grid], involvement: float, device: torch.device) -> list[Masks]:
         words, (placed, lifts, boxed) = self._words, self._states
         # The user's boxes act in full from the first step, when the layout is still open.
         s = self._strength * boxed[..., :1].clamp(min=involvement)
-        maps = resample(self._maps.flatten(1, 2), grid).flatten(2).unflatten(1, (3, -1)).mT
+        flat, sizes = self._maps.flatten(1, 2), [height * width for height, width in grids]
+        maps = torch.cat([resample(flat, g).flatten(2) for g in grids], 2).unflatten(1, (3, -1)).mT
         cover = maps[:, :1]  # (images, 1, pixels, objects)
         covered = (cover.sum(-1, keepdim=True) >= MIN_COVER).float()
         owner = torch.zeros(cover.shape).scatter_(-1, cover.argmax(-1, keepdim=True), covered)
@@ -92,20 +101,23 @@ class Editor:
         if begun := bool(involvement or self._boxed):
             handover = correction.handover(rivals, own, near * self._settings.enhance, fade, s)
         if self._lifting or (begun and self._placing):
-            placed = s * placed * owner.amax(-2, keepdim=True)  # unless too small for this grid
+            shown = [o.amax(-2, True).expand_as(o) for o in owner.split_with_sizes(sizes, -2)]
+            placed = s * placed * torch.cat(shown, -2)  # unless too small for a grid
             amounts = torch.maximum(placed, self._strength * lifts)
             near = near.maximum((owner * lifts).sum(-1, keepdim=True))
             pools = torch.stack([own.float(), words.amax(2, keepdim=True).expand_as(own)])
             barred = (-placed @ words * ~own).log1p().clamp(min=BARRED)
             room = correction.Room(near, pools, owner * amounts @ words, barred)
-        return Masks(
-            rivals.to(device), s.to(device), _moved(handover, device), _moved(room, device)
-        )
+        parts = rivals.to(device).split_with_sizes(sizes, -2), [s.to(device)] * len(grids)
+        return [*map(Masks, *parts, *(_by_grid(m, sizes, device) for m in (handover, room)))]
 
     def _on(self, grid: Grid, involvement: float, like: Tensor) -> Masks:
-        if (masks := self._masks.get((grid, involvement))) is None:
-            masks = self._masks[grid, involvement] = self._make(grid, involvement, like.device)
-        return masks
+        if (grid, involvement) not in self._masks:
+            self.grids += [grid] * (grid not in self.grids)
+            due = [g for g in self.grids if (g, involvement) not in self._masks]
+            made = zip(due, self._make(due, involvement, like.device), strict=True)
+            self._masks |= {(g, involvement): masks for g, masks in made}
+        return self._masks[grid, involvement]
 
     def change(self, P: Tensor, grid: Grid, involvement: float) -> Change:
         """The default edit of the probabilities P of the objects' tokens."""

@@ -20,6 +20,7 @@ Place = Box | Map  # where the user wants an object: a box, or a (height, width)
 class Regions:
     masks: Mask  # (objects, height, width); no two overlap
     boxes: list[list[Box]]  # each object's
+    drawn: Mask  # (objects,): the region is the user's box or mask
     placed: Mask  # (objects,): the region was given to the object, which has yet to show there
     near: Map  # (objects, height, width), 0 to 1: nearness to a single object's centre
     tied: Map  # the same shape: whether a cell is of one body with that centre
@@ -103,10 +104,10 @@ def placed_regions(count: int, places: Mapping[int, Place], grid: tuple[int, ...
             masks[index] = mask = _cells(place, grid)
             depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
             boxes[index], near[index] = [box_around(mask)], nearness(1 - depth / depth.max())
-    placed = np.array([index in places for index in range(count)])
+    drawn = np.array([index in places for index in range(count)])
     barred, presence, lift = np.zeros(near.shape, bool), np.ones(count), np.zeros(count)
     masks, maps = smallest_first(list(masks)), np.zeros_like(near)
-    return Regions(masks, boxes, placed, near, tied, barred, presence, lift, maps)
+    return Regions(masks, boxes, drawn, drawn.copy(), near, tied, barred, presence, lift, maps)
 
 
 def widen(masks: Mask, margin: float) -> Mask:

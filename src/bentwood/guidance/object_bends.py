@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bentwood.detection.outlines import outlines
-from bentwood.detection.untrained import saliency
+from bentwood.detection.untrained import foreground, saliency
 from bentwood.guidance.report import DetectionStep
 from bentwood.guidance.session import Session
 
@@ -28,12 +28,18 @@ def shows(detection: DetectionStep, index: int) -> bool:
     return bool(stands_out and inside[index] >= OWN_SHARE * inside.max())
 
 
-def _found(session: Session, image: int, key: str) -> tuple[int, NDArray[np.bool_]] | None:
-    """The index of the key's object, and every object's mask, if it shows in this image."""
+def _found(session: Session, image: int, key: str) -> tuple[int, DetectionStep] | None:
+    """The index of the key's object, and the last detection, if it shows in this image."""
     index, last = session.plans[image].bent.get(key), session.last_detection(image)
-    return (
-        (index, last.regions.masks) if index is not None and last and shows(last, index) else None
-    )
+    return (index, last) if index is not None and last and shows(last, index) else None
+
+
+def _bodies(detection: DetectionStep) -> NDArray[np.bool_]:
+    """Every object's cells. One seldom fills the user's box, so its map says where in it."""
+    masks, salient = detection.regions.masks.copy(), saliency(detection.maps)
+    for index in np.flatnonzero(detection.regions.drawn):
+        masks[index] &= foreground(salient[index])
+    return masks
 
 
 def region_masks(session: Session, key: str) -> Tensor | None:
@@ -41,7 +47,7 @@ def region_masks(session: Session, key: str) -> Tensor | None:
     masks = None
     for image in range(len(session.plans)):
         if found := _found(session, image, key):
-            region = found[1][found[0]].astype(np.float32)
+            region = found[1].regions.masks[found[0]].astype(np.float32)
             masks = torch.zeros(len(session.plans), 1, *region.shape) if masks is None else masks
             masks[image] = torch.from_numpy(region)
             session.mark_bent(image, found[0], region)
@@ -72,7 +78,7 @@ def composite(
     result, edges = plain.clone(), None
     for key in keys:
         if found := _found(session, image, key):
-            edges = outlines(found[1], plain / 2 + 0.5) if edges is None else edges
+            edges = outlines(_bodies(found[1]), plain / 2 + 0.5) if edges is None else edges
             if (share := edges[found[0]]).any():
                 result += share.to(plain) * (bent(key).clamp(-1, 1) - plain)
                 session.mark_bent(image, found[0], share.numpy())

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import ndimage
 
 from bentwood import BentwoodError, animate, guide, hand_bend, load_bend, train_bend
 from bentwood.detection.outlines import outlines
@@ -228,6 +229,18 @@ def test_outlines_follow_the_objects_own_edges(side):
 def colour_masks(picture):
     red, green, blue = picture
     return red - torch.maximum(green, blue) > 0.4, blue - torch.maximum(red, green) > 0.35
+
+
+def test_a_boxed_objects_bend_leaves_the_rest_of_its_box_alone(builtin):
+    boxes = {"cat": (0, 0, 0.5, 1), "dog": (0.5, 0, 1, 1)}
+    dark = hand_bend(builtin, "ablate", layer="vae.decoder.layers.10")
+    with guide(builtin, boxes=boxes, bends={"cat": dark}) as guidance:
+        pictures(builtin, [tiny.PROMPT], [0], **BUILTIN)
+    with guide(builtin, boxes=boxes):
+        (plain,) = pictures(builtin, [tiny.PROMPT], [0], **BUILTIN)
+    cat = ndimage.binary_fill_holes(colour_masks(plain)[0])
+    bent = guidance.reports[0].bent["red cat"] > 0.5
+    assert (bent & cat).sum() > 0.75 * (bent | cat).sum()
 
 
 def test_each_object_gets_its_own_bend_in_a_mixed_batch(builtin):

@@ -1,5 +1,7 @@
 """Tell a single object's body from what might become a second copy of it."""
 
+from functools import reduce
+
 import numpy as np
 from scipy import ndimage
 
@@ -17,10 +19,9 @@ def _reconstruct(seeds: Mask, relief: Map) -> Map:
     spread = np.where(seeds, relief, 0)
     while (spread != level).any():
         level[:] = spread
-        rows = np.maximum(np.maximum(framed[:-2], framed[2:]), framed[1:-1])
-        spread = np.minimum(
-            np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1]), relief
-        )
+        rows = reduce(np.maximum, [framed[:-2], framed[1:-1], framed[2:]])
+        highest = reduce(np.maximum, [rows[:, :-2], rows[:, 1:-1], rows[:, 2:]])
+        spread = np.minimum(highest, relief)
     return level
 
 

@@ -31,7 +31,7 @@ def _laplacian(pixels: Map) -> sparse.csc_array:
     return sparse.csgraph.laplacian(graph + graph.T).tocsc()
 
 
-def _likelihoods(pixels: Map, shares: Map) -> Map:
+def _likelihoods(pixels: Map, shares: Mask) -> Map:
     """How usual each pixel's colour is in each of the (regions, height, width)."""
     bins: Any = tuple((pixels * (BINS - 1)).round().astype(int).reshape(-1, 3).T)
     counts = np.zeros((len(shares), BINS, BINS, BINS))

@@ -67,7 +67,7 @@ def correct_boundary(box: Box, evidence: Map) -> Mask:
 def smallest_first(masks: Sequence[Mask]) -> Mask:
     """Make masks disjoint: a contested pixel goes to the smallest."""
     disjoint, taken = np.array(masks), np.zeros_like(masks[0])
-    for index in np.argsort([mask.sum() for mask in masks], kind="stable"):
+    for index in sorted(range(len(masks)), key=lambda i: masks[i].sum()):
         disjoint[index] &= ~taken
         taken |= masks[index]
     return disjoint

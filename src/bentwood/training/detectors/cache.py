@@ -54,7 +54,7 @@ class Cache:
         epoch, place = divmod(number, -(-self._count // WINDOW))
         order = np.random.default_rng([seed, epoch]).permutation(self._count)
         found: list[Examples] = []
-        for index in np.roll(order, -place * WINDOW):
+        for index in np.roll(order, -place * WINDOW).tolist():
             if len(found := found + self._load(index)) == WINDOW:
                 break
         if not found:

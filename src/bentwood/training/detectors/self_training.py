@@ -77,7 +77,8 @@ class GeneratedDataSet:
     ) -> None:
         self._pipe, self._options, self._seed = pipe, options, seed
         self._guidance = Guidance(pipe, Request(), Settings(), reading)
-        self._prompts = [prompts[i] for i in np.random.default_rng(seed).permutation(len(prompts))]
+        order = np.random.default_rng(seed).permutation(len(prompts)).tolist()
+        self._prompts = [prompts[index] for index in order]
         self.record: dict[str, Any] = {"prompts": digest({}, "\n".join(prompts)), **options}
         self.stamp = repr(Settings())
 

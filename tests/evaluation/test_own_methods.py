@@ -49,6 +49,8 @@ def twice(x):
 def mine(pipe, prompts, eta=0.1, **options):
     "Words."
     import LATE
+    class Inner:
+        "Words."
     options["guidance_scale"] = twice(SETTINGS["scale"]) + Knob().read() + HELPER.bonus()
     return pipe(prompts, **options, eta=eta * NET.weight.item()).images
 """

@@ -10,6 +10,7 @@ from enum import Enum
 from functools import partial
 from importlib.util import find_spec
 from inspect import getmodule, unwrap
+from itertools import zip_longest
 from numbers import Number
 from pathlib import Path, PurePath
 from types import (
@@ -33,6 +34,8 @@ _LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
 _PLAIN = (NoneType, str, bytes, Number, range, slice, PurePath, Enum, torch.dtype, np.generic)
 # Where a class or a module lies, and what is said about it, do not change what it does.
 _INCIDENTAL = {"__module__", "__doc__", "__firstlineno__", "__slotnames__", "__dataclass_fields__"}
+# Deferred annotations hold the class's whole namespace, and are cached when first read.
+_INCIDENTAL |= {"__annotate_func__", "__annotations_cache__"}
 
 
 def innermost(function: Any) -> Any:
@@ -42,8 +45,11 @@ def innermost(function: Any) -> Any:
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Without line numbers or the docstring, and with those of the functions inside."""
-    for instruction in dis.get_instructions(code):
+    """Without line numbers or docstrings, and with those of the functions and classes inside."""
+    instructions = list(dis.get_instructions(code))
+    for instruction, following in zip_longest(instructions, instructions[1:]):
+        if following and following.opname == "STORE_NAME" and following.argval in _INCIDENTAL:
+            continue
         if isinstance(instruction.argval, CodeType):
             yield from _instructions(instruction.argval)
         elif instruction.opcode in dis.hasconst:  # `argval` lacks a call's keywords

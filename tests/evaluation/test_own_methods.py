@@ -26,7 +26,7 @@ from tests.fixtures.probes import refused
 PROMPTS = ["a red cat and a blue dog", "a green car and a white truck"]
 QUICK = {"critic": None, "num_inference_steps": 2}
 SCRIPT = """
-import functools
+import functools, re, typing
 from dataclasses import dataclass
 import torch
 import HELPER
@@ -40,6 +40,15 @@ class Knob:
     turns: int = 3
     def read(self):
         return self.turns + 1
+    @functools.cached_property
+    def half(self):
+        return self.turns / 2
+
+class Span(typing.NamedTuple):
+    end: int
+    def middle(self):
+        return self.end // 2
+SPAN, WORD = Span(4), re.compile("[a-z]+")
 
 @functools.cache
 def twice(x):
@@ -49,6 +58,8 @@ def twice(x):
 def mine(pipe, prompts, eta=0.1, **options):
     "Words."
     import LATE
+    from SPACE.BOX import PART
+    steps = SPAN.middle(), WORD.findall(prompts[0])
     class Inner:
         "Words."
     options["guidance_scale"] = twice(SETTINGS["scale"]) + Knob().read() + HELPER.bonus()
@@ -72,7 +83,9 @@ def forget(folder):
 
 def write_script(folder, old="", new=""):
     texts = {"mine": SCRIPT, "HELPER": "def bonus(): return 0.25", "LATE": "DEPTH = 7"}
-    folder.mkdir(exist_ok=True)
+    texts |= {"SPACE/BOX/__init__": "WIDTH = 11", "SPACE/BOX/PART": "from ..FAR import FAR"}
+    texts |= {"SPACE/FAR": "FAR = 13", "SPACE/BOX/SPARE": "SPARE = 17"}
+    (folder / "SPACE/BOX").mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (folder / f"{name}.py").write_text(text.replace(old, new))
     return folder / "mine.py"
@@ -140,6 +153,8 @@ def test_an_interrupted_function_resumes_and_a_changed_one_is_refused(builtin, t
     [
         ('"Words."', '"Others."  # and a comment\n', True),
         ("UNUSED = 1", "UNUSED = 2\n\n", True),
+        ("DEPTH = 7", "# A comment.\nDEPTH = 7", True),
+        ("SPARE = 17", "SPARE = 18", True),
         ("2.0", "2.5", False),
         ('"pear"', '"car"', False),
         ("fill_(0.5)", "fill_(0.6)", False),
@@ -150,11 +165,18 @@ def test_an_interrupted_function_resumes_and_a_changed_one_is_refused(builtin, t
         ("eta=eta", "beta=eta", False),
         ("0.25", "0.75", False),
         ("DEPTH = 7", "DEPTH = 8", False),
+        ("DEPTH = 7", "DEPTH = (", False),
+        ("WIDTH = 11", "WIDTH = 12", False),
+        ("FAR = 13", "FAR = 14", False),
+        ("turns / 2", "turns / 4", False),
+        ("end // 2", "end // 4", False),
+        ("[a-z]", "[a-y]", False),
     ],
 )
 def test_what_counts_as_a_change(old, new, same, tmp_path):
     before = fingerprint(load_function(write_script(tmp_path / "a"), "mine"))
     forget(tmp_path)
+    sys.path.remove(str(tmp_path / "a"))
     after = fingerprint(load_function(write_script(tmp_path / "b", old, new), "mine"))
     assert (before == after) is same
 

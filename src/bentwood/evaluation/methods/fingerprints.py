@@ -1,21 +1,18 @@
 """A digest of what a user's function will do, the same in every process."""
 
-import dis
 import hashlib
+import re
 import sysconfig
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import is_dataclass
 from enum import Enum
-from functools import partial
-from importlib.util import find_spec
+from functools import cached_property, partial
 from inspect import getmodule, unwrap
-from itertools import zip_longest
 from numbers import Number
 from pathlib import Path, PurePath
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FunctionType,
     MethodType,
     ModuleType,
@@ -29,33 +26,16 @@ import torch
 from torch import Tensor, nn
 
 from bentwood.core.files import digest
+from bentwood.evaluation.methods.bytecode import INCIDENTAL, imported_code, instructions
 
 _LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
 _PLAIN = (NoneType, str, bytes, Number, range, slice, PurePath, Enum, torch.dtype, np.generic)
-# Where a class or a module lies, and what is said about it, do not change what it does.
-_INCIDENTAL = {"__module__", "__doc__", "__firstlineno__", "__slotnames__", "__dataclass_fields__"}
-# Deferred annotations hold the class's whole namespace, and are cached when first read.
-_INCIDENTAL |= {"__annotate_func__", "__annotations_cache__"}
 
 
 def innermost(function: Any) -> Any:
     """What decorators and `partial` have wrapped."""
     function = unwrap(function)
     return innermost(function.func) if isinstance(function, partial) else function
-
-
-def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Without line numbers or docstrings, and with those of the functions and classes inside."""
-    instructions = list(dis.get_instructions(code))
-    for instruction, following in zip_longest(instructions, instructions[1:]):
-        if following and following.opname == "STORE_NAME" and following.argval in _INCIDENTAL:
-            continue
-        if isinstance(instruction.argval, CodeType):
-            yield from _instructions(instruction.argval)
-        elif instruction.opcode in dis.hasconst:  # `argval` lacks a call's keywords
-            yield instruction.opname, code.co_consts[instruction.arg or 0]
-        else:
-            yield instruction.opname, instruction.argval
 
 
 class _Walk:
@@ -84,18 +64,10 @@ class _Walk:
                 found[name] = self._named(inside, names, (*above, value))
         return found
 
-    def _imported(self, name: str) -> bytes | None:
-        """The source of a module that is imported only once the function runs."""
-        try:
-            file = getattr(find_spec(name), "origin", None)
-        except (ImportError, ValueError):
-            return None
-        return Path(file).read_bytes() if file and self._is_users(name, file) else None
-
     def _function(self, function: FunctionType) -> list[Any]:
         if not self._is_users(function.__globals__.get("__name__"), function.__code__.co_filename):
             return [function.__qualname__, getattr(function, "__wrapped__", None)]
-        code = list(_instructions(function.__code__))
+        code = list(instructions(function.__code__))
         reads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
         names = sorted({name for op, name in code if op in reads and not name.startswith("__")})
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -109,7 +81,7 @@ class _Walk:
             function.__defaults__,
             function.__kwdefaults__,
             self._named(space | closure, sorted({*names, *closure}), ()),
-            [self._imported(name) for op, name in code if op == "IMPORT_NAME"],
+            imported_code(code, Path(function.__code__.co_filename), self._is_users),
         ]
 
     def _object(self, value: Any) -> list[Any]:
@@ -132,6 +104,9 @@ class _Walk:
                 return [tuple(value.shape), held]
             case np.ndarray():
                 return [value.shape, value.tolist() if value.dtype == object else value.tobytes()]
+            case Mapping() | list() | tuple() if self._owns(type(value)):
+                items = dict(value) if isinstance(value, Mapping) else list(value)
+                return [*self._object(value), items]
             case Mapping():
                 return [part for item in value.items() for part in item]
             case list() | tuple():
@@ -147,9 +122,13 @@ class _Walk:
             case staticmethod() | classmethod():
                 return [value.__func__]
             case property():
-                return [value.fget]
+                return [value.fget, value.fset]
+            case cached_property():
+                return [value.func]
+            case re.Pattern():
+                return [value.pattern, value.flags]
             case type() if self._owns(value):
-                members = {k: v for k, v in vars(value).items() if k not in _INCIDENTAL}
+                members = {k: v for k, v in vars(value).items() if k not in INCIDENTAL}
                 return [value.__bases__, members]
             case type() | ModuleType() | BuiltinFunctionType():
                 return [value.__name__]

@@ -41,6 +41,8 @@ def _setup(pipe: Any, settings: dict[str, Any]) -> list[str]:
     size = sum(weight.nbytes for module in modules for weight in module.parameters())
     options = settings["sampling"] | {"batch": settings["batch"]}
     judge = "the built-in judge" if settings["check"] == "judge" else Path(settings["critic"]).name
+    versions = {name: version(name) for name in LIBRARIES}
+    versions["torch"] = torch.__version__  # PyPI's metadata lacks the build, such as +cu132
     return [
         f"- Model: {settings['model']} ({type(pipe).__name__}, {type(pipe.scheduler).__name__}, "
         f"{family_of(pipe).denoiser.dtype}, {size / 2**20:,.0f} MB of weights)"
@@ -50,7 +52,7 @@ def _setup(pipe: Any, settings: dict[str, Any]) -> list[str]:
         f"- Prompts: {settings['count']} of mro and cc, checked by {judge}",
         f"- Machine: {_hardware(pipe._execution_device)}, {platform.system()}, "
         f"Python {platform.python_version()}",
-        f"- Versions: {', '.join(f'{name} {version(name)}' for name in LIBRARIES)}",
+        f"- Versions: {', '.join(map(' '.join, versions.items()))}",
     ]
 
 

@@ -80,8 +80,6 @@ class Method:
             output = self._call(pipe, [cases[row] for row in rows], detector, length, keywords)
             made |= dict(zip(rows, zip(output.images, output.blocked, strict=True), strict=True))
             notes += output.notes
-        if len(rows) == len(cases):
-            return output
         images, blocked = zip(*(made[row] for row in range(len(cases))), strict=True)
         return Output(list(images), list(blocked), notes)
 

@@ -120,6 +120,22 @@ def test_words_follow_a_later_mention_to_its_subject():
     assert [obj.text for obj in parse(prompt)] == texts
 
 
+def test_a_doubtful_modifier_goes_with_the_word_after_it():
+    texts = [obj.text for obj in parse("a wheelbarrow holding a sleeping piglet")]
+    assert texts == ["wheelbarrow", "sleeping piglet"]
+
+
+def test_a_phrase_is_not_split_between_subjects():
+    beaker, microscope = parse(
+        "On a scuffed laboratory bench, a tall glass beaker filled with violet liquid stands "
+        "beside a black microscope. The microscope's chrome eyepiece catches the overhead light, "
+        "while the beaker shows faint white measurement lines. A few paper notes lie scattered "
+        "behind them."
+    )
+    assert ("white" in beaker.text) == ("lines" in beaker.text)
+    assert microscope.text == "black microscope microscope chrome eyepiece"
+
+
 def test_solo_leaves_one_subject_in_its_section():
     assert len(parse("a red cat and a blue dog, solo")) == 1
     assert len(parse("1girl, solo BREAK 1boy, solo")) == 2
@@ -220,7 +236,7 @@ def test_held_out_prompts_are_safe(held_out):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="74%; docs/figures.md has each kind")
+@pytest.mark.xfail(strict=True, reason="75%; docs/figures.md has each kind")
 def test_held_out_prompts_are_whole(held_out):
     _, _, whole, several = map(sum, zip(*held_out.values(), strict=True))
     assert whole >= 0.8 * several
@@ -236,7 +252,7 @@ def test_held_out_short_prompts_are_as_safe_as_they_can_be(held_out, kind, safe)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "safe", "whole"),
-    [("parti", 54, 18), ("pick", 49, 6), ("dpg", 45, 18), ("tags", 47, 15), ("structured", 30, 27)],
+    [("parti", 54, 18), ("pick", 49, 6), ("dpg", 46, 19), ("tags", 47, 15), ("structured", 30, 27)],
 )
 def test_held_out_prompts_are_read_as_well_as_the_docs_say(held_out, kind, safe, whole):
     found = held_out[kind]

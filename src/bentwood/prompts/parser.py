@@ -5,7 +5,7 @@ In doubt a word belongs to no object: guidance then leaves it alone, as the stoc
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ MAX_PROMPT_LENGTH = 10_000
 # A possible noun keeps its words from the subjects; only a sure one that may be main is a subject.
 POSSIBLE_NOUN, SURE_NOUN, POSSIBLY_MAIN = 0.1, 0.8, 0.2
 POSSIBLY_BOUND, SURE_OWNER = 0.3, 0.7
+POSSIBLE_MODIFIER = 0.02  # enough right before a word of the same owner: "sleeping piglet"
 LINKED = 0.8  # how far a word's owner is that of the word that it links to
 
 
@@ -96,6 +97,15 @@ def _shares(reading: Reading, nouns: list[int], barred: NDArray[np.bool_]) -> Fl
     return np.where(barred, 0, np.linalg.solve(np.eye(len(links)) - links, own))
 
 
+def _phrases(reading: Reading, nouns: list[int]) -> list[list[int]]:
+    """Runs of words that have one owner, whichever it is: "long red legs"."""
+    words, bound = reading.outline.words, reading.roles[:, Role.BOUND] > POSSIBLY_BOUND
+    bound &= [not word.is_mark and word.text != "and" for word in words[: len(bound)]]
+    bound[nouns] = False
+    runs = [list(run) for inside, run in groupby(range(len(bound)), bound.item) if inside]
+    return [run for run in runs if run[-1] + 1 not in nouns]  # those may span two things' names
+
+
 def _bound(reading: Reading, best: NDArray[np.int64], others: list[int]) -> NDArray[np.bool_]:
     """Which words describe their likeliest noun, `best`. `others` are nouns but not subjects."""
     bound = reading.roles[:, Role.BOUND] > POSSIBLY_BOUND
@@ -125,14 +135,20 @@ def _owners(reading: Reading, subjects: list[int]) -> dict[int, int]:
     sections = np.array(reading.outline.sections[: len(reading.outputs)])
     barred = np.isin(sections, sections[subjects])[:, None] & (sections[:, None] != sections[nouns])
     shares = _shares(reading, nouns, barred)
+    for phrase in _phrases(reading, nouns):
+        shares[phrase] = shares[phrase].mean(0)
     best = np.array(nouns)[shares.argmax(1)]
     best[nouns] = nouns
     sure = _bound(reading, best, [*possible - {*subjects}]) & (shares.max(1) > SURE_OWNER)
     # Nor does a word describe a noun that a later "a" introduces.
     articles = np.cumsum([word.text in ("a", "an") for word in reading.outline.words])
     sure &= articles[best] <= articles[: len(best)]
-    owners = {int(index): int(best[index]) for index in np.flatnonzero(sure)}
-    return owners | {noun: noun for noun in nouns}
+    sure[nouns] = True
+    modifies = reading.roles[:, Role.BOUND] > POSSIBLE_MODIFIER
+    for place in reversed(range(len(sure) - 1)):
+        joined = not any(word.is_mark for word in reading.outline.words[place : place + 2])
+        sure[place] |= modifies[place] & joined & sure[place + 1] & (best[place] == best[place + 1])
+    return {int(index): int(best[index]) for index in np.flatnonzero(sure)}
 
 
 def _object(prompt: str, reading: Reading, noun: int, owners: dict[int, int]) -> PromptObject:

@@ -87,7 +87,7 @@ def _subjects(reading: Reading) -> list[int]:
     return subjects
 
 
-def _shares(reading: Reading, nouns: list[int], barred: NDArray[np.bool_]) -> Floats:
+def _shares(reading: Reading, nouns: list[int], barred: NDArray[np.bool_]) -> NDArray[np.float64]:
     """(words, nouns): the chance of each owner, by the word itself and along its chain of links."""
     outputs, words = reading.outputs, reading.outline.words
     own = tagger.softmax(np.where(barred, -np.inf, tagger.owner_logits(outputs, words, nouns)))

@@ -13,6 +13,7 @@ from tests.fixtures.inputs import ROOT
 
 WORKFLOWS = {file.stem: file for file in sorted(ROOT.glob("example_workflows/*.json"))}
 PROMPT = "a red box and a blue ball"
+SHOWING = "PreviewImage", "MaskPreview", "SaveImage"
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,20 @@ def test_a_cached_guide_and_a_stock_branch(server):
     assert server.images(server.run(scene(PROMPT, 0, False, 6)), "image") == stock
 
 
-@pytest.mark.parametrize("name", [name for name in WORKFLOWS if "checkpoint" not in name])
+def shrink(node, critic):
+    """Small models stand in for the downloads, and a training is short."""
+    if node["type"] == "CheckpointLoaderSimple":
+        node.update(type="HardModel", inputs=[], widgets_values=[])
+    smaller = {
+        "EmptyLatentImage": {"width": 128, "height": 128},
+        "BentwoodTrainBend": {"steps": 2, "critic": str(critic)},
+    }
+    widgets = [given["name"] for given in node["inputs"] if "widget" in given]
+    for name, value in smaller.get(node["type"], {}).items():
+        node["widgets_values"][widgets.index(name)] = value
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
 def test_an_example_runs_in_the_page(server, page, clip, name):
     page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
     page.set_default_timeout(300_000)
@@ -63,15 +77,13 @@ def test_an_example_runs_in_the_page(server, page, clip, name):
     page.wait_for_function("window.app?.graph?.nodes.length > 0")  # its own first workflow
     workflow = json.loads(WORKFLOWS[name].read_text())
     for node in workflow["nodes"]:
-        if node["type"] == "BentwoodTrainBend":
-            smaller = {150: 2, "google/siglip-base-patch16-224": str(clip)}
-            node["widgets_values"] = [smaller.get(v, v) for v in node["widgets_values"]]
+        shrink(node, clip)
     page.evaluate("workflow => app.loadGraphData(workflow)", workflow)
     with page.expect_response("**/api/prompt") as reply:
         page.evaluate("app.queuePrompt(0)")
     assert not reply.value.json()["node_errors"]
     result = server.finished(reply.value.json()["prompt_id"])
-    previews = [node["id"] for node in workflow["nodes"] if "Preview" in node["type"]]
+    previews = [n["id"] for n in workflow["nodes"] if n["type"] in SHOWING]
     assert previews
     assert all(server.images(result, str(node)) for node in previews)
     shown = "document.querySelector('.bentwood-shown')?.value"

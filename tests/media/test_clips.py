@@ -50,12 +50,23 @@ def test_wide_pixels_become_square(tmp_path):
     assert first_frame(write_clip(tmp_path / "a.mp4", [STORED], prepare=prepare)).shape[1] == 64
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    def prepare(stream):
+        stream.container.metadata["title"] = stream.metadata["title"] = "cafe au lait"
+
+    file = write_clip(tmp_path / "a.mov", [STORED], prepare=prepare)
+    content = file.read_bytes()
+    assert b"cafe" in content
+    file.write_bytes(content.replace(b"cafe", "café".encode("latin-1")))
+    assert first_frame(file).shape == STORED.shape
+
+
 def flat_clip(file, yuv, size=(32, 32), **tags):
     with av.open(file, "w") as out:
         stream = out.add_stream(
             "libx264", 25, {"qp": "0", "preset": "ultrafast"}, pix_fmt="yuv444p"
         )
-        stream.height, stream.width = size
+        stream.codec_context.height, stream.codec_context.width = size
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         planes = np.tile(np.uint8(yuv)[:, None, None], (1, *size))

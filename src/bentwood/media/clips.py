@@ -29,7 +29,9 @@ class Frame(NamedTuple):
 def opened(path: Path, what: str, remedy: str) -> Iterator[Any]:
     """FFmpeg gets an open file, since it would take a name with a colon for an address."""
     av = extra("av", "video")
-    options = {"options": {"protocol_whitelist": "none"}, "metadata_errors": "replace"}
+    options: dict[str, Any] = {"options": {"protocol_whitelist": "none"}}
+    if av.__version__.startswith("18."):  # it would raise on a tag that is not UTF-8
+        options["metadata_errors"] = "replace"
     try:
         with path.open("rb") as stream, av.open(stream, **options) as file:
             yield file
@@ -85,7 +87,7 @@ class Clip:
         with self._opened() as (file, stream):
             self.fps = Fraction(stream.guessed_rate or stream.average_rate or USUAL_FPS)
             self.count = stream.frames or round((file.duration or 0) / 10**6 * self.fps)  # roughly
-            self.pixels = stream.width * stream.height
+            self.pixels = stream.codec_context.width * stream.codec_context.height
             self.has_sound = bool(file.streams.audio)
 
     @contextmanager
@@ -103,7 +105,8 @@ class Clip:
         smooth = flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
         to_rgb = partial(scaling.VideoReformatter().reformat, format="rgb24", interpolation=smooth)
         with self._opened() as (file, stream):
-            size = round(stream.width * (stream.sample_aspect_ratio or 1)), stream.height
+            codec = stream.codec_context
+            size = round(codec.width * (stream.sample_aspect_ratio or 1)), codec.height
             for frame in decoded(file, stream):
                 rgb = to_rgb(frame, *size, **_colours(frame))
                 start = (frame.pts or 0) * stream.time_base

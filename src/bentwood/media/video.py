@@ -36,7 +36,7 @@ COLOUR_BLUR = 1.5  # pixels
 
 
 def _gif_frame(av: Any, image: Image.Image) -> Any:
-    indexed, palette = image.quantize(255), np.zeros((256, 4), np.uint8)
+    indexed, palette = image.quantize(255, Image.Quantize.MEDIANCUT), np.zeros((256, 4), np.uint8)
     colours = np.reshape(indexed.getpalette() or [], (-1, 3))
     palette[: len(colours)] = np.insert(colours, 0, 255, axis=1)
     return av.VideoFrame.from_ndarray((np.asarray(indexed), palette), format="pal8")
@@ -124,7 +124,8 @@ def _video_stream(container: Any, kind: str, fps: Fraction, first: Any, steady: 
         options, planes = STEADY if steady else {"crf": "17"}, "420" if kind == "mp4" else "444"
         video = container.add_stream("libx264", fps, options, pix_fmt=f"yuv{planes}p")
         video.codec_context.colorspace = BT601
-    video.width, video.height, video.codec_context.time_base = first.width, first.height, TICK
+    codec = video.codec_context
+    codec.width, codec.height, codec.time_base = first.width, first.height, TICK
     return video
 
 

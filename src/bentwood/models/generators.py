@@ -17,6 +17,7 @@ from bentwood.models.generator import Generator
 from bentwood.models.lightweight_gan import from_checkpoint
 from bentwood.models.loading import loading
 from bentwood.models.stylegan2_files import Styles, read_stylegan2
+from bentwood.models.torch_files import read_torch
 
 CHECKPOINT = "model.pt"
 
@@ -53,7 +54,7 @@ def load_generator(
         if file.suffix.lower() == ".safetensors":
             network = from_checkpoint(load_file(file))
         else:
-            network = from_checkpoint(torch.load(file, "cpu", weights_only=True))
+            network = from_checkpoint(read_torch(file))
     network.to(where)
     return Generator(network, lambda n: torch.randn(n, network.latent), (0, 1), name, name)
 

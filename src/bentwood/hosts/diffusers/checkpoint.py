@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 import torch
 from safetensors import safe_open
@@ -11,16 +10,13 @@ from torch import Tensor
 
 from bentwood.core.errors import UnsupportedError
 from bentwood.core.files import under
+from bentwood.models.torch_files import read_torch
 
 DENOISER = "model.diffusion_model."
 _SCALES = (".scale_weight", ".weight_scale")
 _NOT_WEIGHTS = (*_SCALES, ".scale_input", ".input_scale", ".comfy_quant", "scaled_fp8")
 
 Weights = dict[str, Tensor]
-
-
-class _Callback:
-    """Stands in for the trainer's object that Stable Diffusion's own .ckpt files hold."""
 
 
 def _gguf(path: Path) -> Weights:
@@ -46,9 +42,7 @@ def _gguf(path: Path) -> Weights:
 
 
 def _pickled(path: Path) -> Weights:
-    callback = _Callback, "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"
-    with torch.serialization.safe_globals([callback]):
-        content = torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
+    content = read_torch(path, mmap=True)
     content = content.get("state_dict", content)
     return {name: value for name, value in content.items() if isinstance(value, Tensor)}
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.files import under
+from bentwood.models.torch_files import read_torch
 
 HALF = re.compile(r"(.*)(?:en|de)(coder\.\w+)")  # TAESD's two files
 CHECKPOINT_PREFIXES = ("first_stage_model.", "vae.")
@@ -25,7 +26,7 @@ State = Mapping[str, Tensor]
 def _read(file: Path) -> dict[str, Tensor]:
     if file.suffix.lower() in (".safetensors", ".sft"):
         return load_file(file)
-    saved = torch.load(file, "cpu", weights_only=True)
+    saved = read_torch(file)
     return saved.get("state_dict", saved)
 
 

@@ -27,10 +27,11 @@ COPIED = ("aac", "ac3", "eac3", "alac")
 BT601 = 6  # the matrix that FFmpeg converts with, which players must be told
 TO_YUV = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
 # x264 spends few bits on colour and varies its quantiser, so a texture that pans would flicker.
+# It would also code a still texture's rounding anew in each frame, unless it weighs those bits.
 STEADY = {
-    "crf": "11",
+    "crf": "13",
     "x264-params": "qcomp=1:aq-mode=0:mbtree=0:psy=0:bframes=0:chroma-qp-offset=-12"
-    ":vbv-maxrate=50000:vbv-bufsize=50000",
+    ":subme=9:trellis=2:vbv-maxrate=50000:vbv-bufsize=50000",
 }
 COLOUR_BLUR = 1.5  # pixels
 

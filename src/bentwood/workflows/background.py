@@ -23,7 +23,7 @@ from bentwood.hosts.diffusers.families import is_pipeline
 from bentwood.hosts.diffusers.parts import pipeline_part
 from bentwood.models.image_model import ImageModel
 from bentwood.training.bends.objectives import read_targets
-from bentwood.training.bends.presets import choose_recipe, preset_for
+from bentwood.training.bends.presets import checked_changes, choose_recipe
 from bentwood.training.bends.recipe import Recipe
 from bentwood.training.bends.training import Progress, Training
 from bentwood.workflows.train_bend import train_bend
@@ -49,7 +49,7 @@ class TrainingOrder:
 
 def usual_recipe(model: ImageModel, layer: str | None, changes: dict[str, Any]) -> Recipe:
     """The one that `train_bend` takes for a text."""
-    return choose_recipe(preset_for(model, layer, changes), changes, True)
+    return choose_recipe(model, layer, "default", checked_changes("default", changes, True), True)
 
 
 def _adopt_earlier(order: TrainingOrder, model: ImageModel) -> None:

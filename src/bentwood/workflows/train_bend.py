@@ -20,7 +20,7 @@ from bentwood.models.critics import Critic
 from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
 from bentwood.training.bends.objectives import Prompts, read_targets
-from bentwood.training.bends.presets import choose_recipe, preset_for
+from bentwood.training.bends.presets import checked_changes, choose_recipe
 from bentwood.training.bends.training import Progress, Training
 from bentwood.workflows.render import strength_sheet
 
@@ -133,8 +133,11 @@ def train_bend(
     if loaded and options.get("dtype"):
         raise InputError("A loaded critic has its dtype already; give dtype to Critic instead.")
     options["critic"] = loaded.name if loaded else critic
-    recipe = choose_recipe(preset, options, has_critic)
+    changes = checked_changes(preset, options, has_critic)
     file, sheet = (Path(path).expanduser() if path else None for path in (checkpoint, preview))
+    if is_pipeline(generator):
+        generator = pipeline_part(generator, samples, layer, noise, **(sampling or {}))
+    recipe = choose_recipe(generator, layer, preset, changes, has_critic)
 
     @cache
     def load_critic() -> Critic | None:
@@ -142,10 +145,6 @@ def train_bend(
             return loaded
         return Critic(recipe.critic, device=str(generator.device), dtype=recipe.dtype)
 
-    if is_pipeline(generator):
-        generator = pipeline_part(generator, samples, layer, noise, **(sampling or {}))
-    if preset == "default" and has_critic:
-        recipe = choose_recipe(preset_for(generator, layer, options), options, has_critic)
     training = Training(generator, targets, recipe, layer, seed)
     with claimed(file) if file else nullcontext():
         if sheet:

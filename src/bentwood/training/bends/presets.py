@@ -42,14 +42,8 @@ def _checked(name: str, value: Any) -> Any:
     return int(float(value)) if kind is Integral else float(value)
 
 
-def preset_for(model: ImageModel, layer: str | None, options: dict[str, Any]) -> str:
-    """What the default preset means for a text: in a decoder a material, unless asked otherwise."""
-    convolutional = model.layer_for(layer) or any(options.get(name) for name in CONVOLUTIONAL)
-    return "material" if model.suits_materials and not convolutional else "default"
-
-
-def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Recipe:
-    """A preset with some options changed. An option that would have no effect is an error."""
+def checked_changes(preset: str, options: dict[str, Any], has_critic: bool) -> dict[str, Any]:
+    """The options that are given. One that would have no effect is an error."""
     check_choice("preset", preset, PRESETS)
     given = {name: _checked(name, value) for name, value in options.items() if value is not None}
     recipe = replace(PRESETS[preset], **given)
@@ -65,4 +59,13 @@ def choose_recipe(preset: str, options: dict[str, Any], has_critic: bool) -> Rec
         raise InputError("InfoNCE compares a batch's images; give a batch of 2 or more.")
     if given.get("variety") and recipe.batch < 2 and not has_critic:
         raise InputError("variety compares a batch's images; give a batch of 2 or more.")
-    return recipe
+    return given
+
+
+def choose_recipe(
+    model: ImageModel, layer: str | None, preset: str, changes: dict[str, Any], has_critic: bool
+) -> Recipe:
+    """For a text in a decoder, the default preset means a material, unless asked otherwise."""
+    convolutional = model.layer_for(layer) or any(name in changes for name in CONVOLUTIONAL)
+    material = preset == "default" and has_critic and model.suits_materials and not convolutional
+    return replace(PRESETS["material" if material else preset], **changes)

@@ -75,7 +75,7 @@ def test_an_untrained_module_changes_nothing(generator):
     recipe = MaterialRecipe()
     module = recipe.module(generator, recipe.layer(generator, None), 0)
     images = generator.pictures([0, 1])
-    assert torch.allclose(module(images, (0, 0), 128, 1), images, atol=1e-5)
+    assert torch.allclose(module.placed(images, (0, 0), 128, 1), images, atol=1e-5)
 
 
 def test_the_critic_picks_the_start():
@@ -114,6 +114,13 @@ def test_a_picture_of_any_shape_keeps_it(model, size):
         bent = bend_picture(model, GLASS, image, scale=scale, resolution=128)
         assert bent.size == size
         assert bent != image
+
+
+def test_an_error_tells_the_built_in_models_apart(model):
+    with pytest.raises(BentwoodError, match="the built-in diffusion model; use that one"):
+        bend_picture(model, "builtin:scene-glass", PHOTO)
+    with pytest.raises(BentwoodError, match="built-in autoencoder and the built-in generator"):
+        load_bend(GLASS) + load_bend("builtin:moss")
 
 
 def test_a_scale_is_saved(tmp_path):

@@ -19,13 +19,13 @@ from torch import Tensor
 
 from bentwood.bending.files import bend_checksum, read_bend, write_bend
 from bentwood.bending.hosts import host_of
-from bentwood.bending.material import SCALES, MaterialModule
+from bentwood.bending.material import SCALES
 from bentwood.bending.stage import DECODER, DENOISERS, Handle, Stage, checked_strength, part_name
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import EAGER
 from bentwood.media.images import resized
 from bentwood.media.masks import Mask, read_mask
-from bentwood.models import PHOTO_BENDS, SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
+from bentwood.models import AUTOENCODER, BUILTIN, PHOTO_BENDS, SCENE_BENDS, SHIPPED_BENDS, WEIGHTS
 from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
 
@@ -39,12 +39,21 @@ class Bend:
 
     def __repr__(self) -> str:
         layers = ", ".join(stage.layer.name for stage in self.stages)
-        return f"<Bend of {self.origin.name} after {layers}>"
+        return f"<Bend of {self.made_for} after {layers}>"
 
     @property
     def part(self) -> str | None:
         """In a pipeline: "vae.decoder", "unet" or "transformer"."""
         return part_name(self.stages[0].layer.name)
+
+    @property
+    def made_for(self) -> str:
+        """Its model, as a message names it. Three models go by "builtin"."""
+        if self.origin.name != BUILTIN:
+            return self.origin.name
+        if (self.origin.source or "").startswith(AUTOENCODER):
+            return "the built-in autoencoder"
+        return "the built-in diffusion model" if self.part else "the built-in generator"
 
     @property
     def checksum(self) -> str:
@@ -62,8 +71,8 @@ class Bend:
             raise InputError("A decoder's bend and a denoiser's do not chain; attach each alone.")
         if not self.origin.fits(other.origin, merged=self.part in DENOISERS):
             raise InputError(
-                f"These bends were made for two generators, {self.origin.name} and "
-                f"{other.origin.name}; chain bends of the same one."
+                f"These bends were made for two generators, {self.made_for} and "
+                f"{other.made_for}; chain bends of the same one."
             )
         return Bend(self.origin, self.stages + other.stages)
 
@@ -83,7 +92,7 @@ class Bend:
             raise InputError(
                 f"The scale is {scale!r}; give a number from {SCALES[0]} to {SCALES[1]}."
             )
-        if scale != 1 and not any(isinstance(s.edit, MaterialModule) for s in self.stages):
+        if scale != 1 and not any(s.edit.has_scale for s in self.stages):
             raise InputError(
                 "Only a bend of the material preset has a scale; drop it, or change the resolution."
             )
@@ -103,7 +112,7 @@ class Bend:
         part = host_of(model).part(self.stages[0].layer.name)
         if not self.origin.fits(part, merged=self.part in DENOISERS):
             raise InputError(
-                f"This bend was made for another generator, {self.origin.name}; use that one, "
+                f"This bend was made for another generator, {self.made_for}; use that one, "
                 "or, for a fine-tune of it, bend.moved_to(generator) or --force."
             )
         return [replace(s, edit=deepcopy(s.edit).eval().requires_grad_(False)) for s in self.stages]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bentwood.bending.edit import Corner
 from bentwood.bending.layers import editing, feature_maps
 from bentwood.bending.modules import BendingModule, with_coordinates
 from bentwood.media.images import resized
@@ -117,7 +118,7 @@ class TiledModule(CanvasModule):
         self.settings["period"] = self.period = period
         self.local = not (self.coordinates or self.dims)
 
-    def _repeated(self, corner: tuple[int, int], features: Tensor) -> Tensor:
+    def _repeated(self, corner: Corner, features: Tensor) -> Tensor:
         size = self.period
         wrapped = (resized(level.tile(3, 3)[None], 3 * size) for level in self.canvas)
         canvas = GAIN * torch.cat([level[..., size:-size, size:-size] for level in wrapped], 1)
@@ -129,5 +130,8 @@ class TiledModule(CanvasModule):
             canvas = canvas.index_select(dim, places)
         return canvas
 
-    def forward(self, x: Tensor, corner: tuple[int, int] = (0, 0)) -> Tensor:
+    def forward(self, x: Tensor, corner: Corner = (0, 0)) -> Tensor:
         return self._changed(x, partial(self._repeated, corner))
+
+    def placed(self, x: Tensor, corner: Corner, side: float, scale: float) -> Tensor:
+        return self(x, corner)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-Corner = tuple[int, int]
+from bentwood.bending.edit import Corner
+
 ROUNDS = 2
 SCATTER = 0.25  # the deviation of a cell's centre from its place on the grid, in cells
 COLOUR = 4.0  # the distance, in cells, that a unit of colour counts for

@@ -13,7 +13,8 @@ from kornia.filters import gaussian_blur2d, spatial_gradient
 from torch import Tensor
 from torch.nn import functional as F
 
-from bentwood.bending.cells import Corner, cell_means, cells_of, hashed
+from bentwood.bending.cells import cell_means, cells_of, hashed
+from bentwood.bending.edit import Corner
 from bentwood.media.images import resized
 
 SIDE = 512

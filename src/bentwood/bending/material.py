@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bentwood.bending.cells import Corner
 from bentwood.bending.colours import Colours, mixed
+from bentwood.bending.edit import Corner, Edit
 from bentwood.bending.grains import GRAINS, INKS, SIDE, TINTS, WASHES, Grains, grains_of
 from bentwood.media.images import resized, upsampled
 from bentwood.models.image_model import ImageModel
@@ -41,10 +41,11 @@ class _Head(nn.Module):
         return mixed(self.direct, maps) + mixed(self.second.weight, hidden, self.second.bias)
 
 
-class MaterialModule(nn.Module):
+class MaterialModule(Edit):
     """Reads colours from the features, paints them anew, and writes the change back."""
 
     kind = "material"
+    has_scale = True
     wander: Tensor
 
     def __init__(self, channels: int, hidden: int, wanders: bool) -> None:
@@ -68,7 +69,7 @@ class MaterialModule(nn.Module):
 
     def _grains(self, small: Tensor, corner: Corner) -> Grains:
         """An image at a time, each of which then stays in a CPU's cache."""
-        moves = self._moves(small).round().long().tolist()
+        moves = [(0, 0)] * len(small) if self.local else self._moves(small).round().long().tolist()
         found = [
             grains_of(image[None], (corner[0] + down, corner[1] + right))
             for image, (down, right) in zip(small, moves, strict=True)
@@ -98,8 +99,7 @@ class MaterialModule(nn.Module):
         first, second, third = (1 - self.inks.clamp(0, 1)[:, None, None] * lines).split(1, 1)
         return paint * resized(first * second * third, size)
 
-    def forward(self, x: Tensor, corner: Corner, side: float, scale: float) -> Tensor:
-        """`x` lies at `corner` in maps whose mean side is `side`."""
+    def placed(self, x: Tensor, corner: Corner, side: float, scale: float) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             colours = self.colours(x)
             if self.training:  # anywhere in the noise

@@ -7,6 +7,7 @@ import diffsort
 import torch
 from torch import Tensor, nn
 
+from bentwood.bending.edit import Edit
 from bentwood.core.errors import InputError
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "sine": torch.sin}
@@ -50,7 +51,7 @@ def soft_sort(x: Tensor, scores: Tensor, dim: int, steepness: float) -> Tensor:
     return (x.transpose(dim, 3) @ permutation[:, None]).transpose(dim, 3)
 
 
-class BendingModule(nn.Module):
+class BendingModule(Edit):
     """The paper's module: optional sorting, optional coordinates, then two 3x3 convolutions."""
 
     kind = "paper"

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from inspect import signature
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from bentwood.bending.edit import Edit
 from bentwood.core.errors import InputError, check_choice
 
 
@@ -63,7 +64,7 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class Operation(nn.Module):
+class Operation(Edit):
     kind = "operation"
 
     def __init__(self, operation: str, amounts: Sequence[float]) -> None:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from bentwood.bending.canvas import TiledModule
+from bentwood.bending.edit import Edit
 from bentwood.bending.layers import Layer
-from bentwood.bending.material import MaterialModule
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.media.images import resized
 
@@ -69,7 +68,7 @@ class Stage:
     """One edit of one layer: x + strength * channels * mask * (edit(x) - x)."""
 
     layer: Layer
-    edit: nn.Module
+    edit: Edit
     recipe: Mapping[str, Any] = field(default_factory=dict)
     strength: float = 1.0
     channels: tuple[int, ...] | None = None
@@ -102,16 +101,9 @@ class Stage:
     @property
     def cover(self) -> Tensor:
         """The share (1, 1, height, width) of the image's own detail that the edit paints over."""
-        cover = self.edit.cover if isinstance(self.edit, MaterialModule) else 0
         share = len(self.channels) / self.layer.shape[0] if self.channels else 1
         mask = torch.ones(1, 1, 1, 1) if self.mask is None else self.mask
-        return (cover * share * self.strength * mask).clamp(0, 1)
-
-    def _edited(self, x: Tensor, corner: tuple[int, int], whole: tuple[int, int]) -> Tensor:
-        edit = self.edit.to(x.device)
-        if isinstance(edit, MaterialModule):
-            return edit(x, corner, math.prod(whole) ** 0.5, self.scale)
-        return edit(x, corner) if isinstance(edit, TiledModule) else edit(x)
+        return (self.edit.cover * share * self.strength * mask).clamp(0, 1)
 
     def __call__(self, x: Tensor, tile: Tile | None = None) -> Tensor:
         if x.shape[1] != self.layer.shape[0]:
@@ -125,7 +117,8 @@ class Stage:
             raise UnsupportedError("This bend needs the whole image; turn tiled decoding off.")
         top, left, whole = tile or Tile(0, 0, (x.shape[2], x.shape[3]))
         down, right = (round(s * side) for s, side in zip(self.handle.pan, whole, strict=True))
-        edited = self._edited(x.float(), (top - down, left - right), whole)
+        corner, side = (top - down, left - right), math.prod(whole) ** 0.5
+        edited = self.edit.to(x.device).placed(x.float(), corner, side, self.scale)
         if strength == 1 and self.channels is None and self.mask is None:
             return edited.to(x.dtype)
         wide = x.to(torch.promote_types(x.dtype, torch.float32))

@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bentwood.bending.canvas import CanvasModule, TiledModule
+from bentwood.bending.edit import Edit
 from bentwood.bending.layers import Layer, find_layer
 from bentwood.bending.modules import BendingModule
 from bentwood.models import DEFAULT_CRITIC
@@ -54,7 +55,7 @@ class DefaultRecipe(Recipe):
         module.calibrate(model, layer.name, range(seed, seed + (2 if model.heavy else 16)))
         return module
 
-    def optimisers(self, module: nn.Module) -> list[torch.optim.Optimizer]:
+    def optimisers(self, module: Edit) -> list[torch.optim.Optimizer]:
         kernels = [weight for weight in module.parameters() if weight.ndim == 4]
         others = [weight for weight in module.parameters() if weight.ndim != 4]
         return [torch.optim.Adam(others, self.rate), KernelMuon(kernels, self.rate)]

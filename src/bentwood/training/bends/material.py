@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from bentwood.bending.edit import Edit
 from bentwood.bending.grains import grains_of
 from bentwood.bending.layers import Layer, find_layer, last_layer
 from bentwood.bending.material import CLOSE_UP, MaterialModule, on_grid
@@ -52,13 +53,13 @@ class MaterialRecipe(Recipe):
     def layer(self, model: ImageModel, name: str | None) -> Layer:
         return last_layer(model) if model.layer_for(name) is None else find_layer(model, name)
 
-    def module(self, model: ImageModel, layer: Layer, seed: int) -> nn.Module:
+    def module(self, model: ImageModel, layer: Layer, seed: int) -> Edit:
         module = MaterialModule(layer.shape[0], self.hidden or layer.shape[0], not model.any_size)
         count = 2 if model.heavy and model.any_size else 8
         module.calibrate(model, layer.name, range(seed, seed + count))
         return module
 
-    def start(self, module: nn.Module, unbent: Unbent, losses: Losses) -> None:
+    def start(self, module: Edit, unbent: Unbent, losses: Losses) -> None:
         """Palettes compete, then starts in the best palette, then palettes again on that start."""
         assert isinstance(module, MaterialModule)
         images = unbent(IMAGES).split(1)
@@ -78,7 +79,7 @@ class MaterialRecipe(Recipe):
         say(f"The material starts from {start}, in {palette} colours.")
         STARTS[start].apply(module, PALETTES[palette])
 
-    def optimisers(self, module: nn.Module) -> list[torch.optim.Optimizer]:
+    def optimisers(self, module: Edit) -> list[torch.optim.Optimizer]:
         return [torch.optim.Adam(module.parameters(), self.rate, betas=(0.8, 0.98))]
 
     def lr(self, done: int) -> float:

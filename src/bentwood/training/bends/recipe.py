@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from bentwood.bending.edit import Edit
 from bentwood.bending.layers import Layer, find_layer, first_convolution
 from bentwood.bending.modules import BendingModule
 from bentwood.models.image_model import ImageModel
@@ -50,14 +51,14 @@ class Recipe:
         options = self.activation, self.coordinates, self.sort, self.steepness
         return layer.shape[0], self.hidden or layer.shape[0], *options
 
-    def module(self, model: ImageModel, layer: Layer, seed: int) -> nn.Module:
+    def module(self, model: ImageModel, layer: Layer, seed: int) -> Edit:
         """The module as training begins. `seed` is the first of those that it may sample."""
         return BendingModule(*self._module_options(layer))
 
-    def start(self, module: nn.Module, unbent: Unbent, losses: Losses) -> None:
+    def start(self, module: Edit, unbent: Unbent, losses: Losses) -> None:
         """Change the module before its first step, once there is a critic to ask."""
 
-    def optimisers(self, module: nn.Module) -> list[torch.optim.Optimizer]:
+    def optimisers(self, module: Edit) -> list[torch.optim.Optimizer]:
         return [torch.optim.Adam(module.parameters(), self.rate)]
 
     def lr(self, done: int) -> float:

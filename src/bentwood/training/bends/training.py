@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bentwood.bending.bend import Bend
+from bentwood.bending.edit import Edit
 from bentwood.bending.files import read_bend, write_bend
 from bentwood.bending.layers import Layer
 from bentwood.bending.modules import check_sortable
@@ -101,14 +102,12 @@ class Training:
         """Far from the small seeds that people generate with, so those stay unseen."""
         return int(np.random.default_rng([self.seed, step]).integers(2**20, 2**32 - 2**20))
 
-    def _progress(
-        self, module: nn.Module, done: int, loss: float, state: dict[str, Tensor]
-    ) -> Progress:
+    def _progress(self, module: Edit, done: int, loss: float, state: dict[str, Tensor]) -> Progress:
         record = self.record | {"done": done}
         stage = Stage(self.layer, deepcopy(module).eval(), record, noise=self.model.noise)
         return Progress(Bend(self.origin, (stage,)), done, self.recipe.steps, loss, state)
 
-    def _step(self, module: nn.Module, critic: Critic | None, recent: Tensor) -> Step:
+    def _step(self, module: Edit, critic: Critic | None, recent: Tensor) -> Step:
         stage, objective = Stage(self.layer, module), Objective(self.targets, critic)
         return Step(self.model, stage, objective, critic, self.recipe, recent)
 
@@ -118,7 +117,7 @@ class Training:
         with self.model.frozen(), torch.enable_grad(), seeded(seed, self.model.device):
             return step(seed, done / self.recipe.steps)
 
-    def _module(self) -> nn.Module:
+    def _module(self) -> Edit:
         return deepcopy(self.progress.bend.stages[0].edit).to(self.model.device).train()
 
     def _same_functions(self, stored: list[float], critic: Critic | None) -> bool:

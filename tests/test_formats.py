@@ -43,13 +43,14 @@ def test_a_bend_gives_the_image_that_it_gave(version, name, builtin):
     assert np.abs(np.asarray(image, int) - pixels(STORED / f"{name}.png")).max() <= 2
 
 
-def test_a_material_gives_the_image_that_it_gave():
-    bend = load_bend(file := STORED / "bend-3.safetensors")
-    assert (header(file)["version"], header(file)["checksum"]) == ("3", bend.checksum)
+@pytest.mark.parametrize("version", ["3", "4"])
+def test_a_material_gives_the_image_that_it_gave(version):
+    bend = load_bend(file := STORED / f"bend-{version}.safetensors")
+    assert (header(file)["version"], header(file)["checksum"]) == (version, bend.checksum)
     with bend.attach(generator := load_generator("builtin", device="cpu")):
         (image,) = generator.images([0])
     # Rounding may move a pixel into the next cell.
-    assert np.abs(np.asarray(image, int) - pixels(STORED / "bend-3.png")).mean() < 0.5
+    assert np.abs(np.asarray(image, int) - pixels(file.with_suffix(".png"))).mean() < 0.5
 
 
 def test_an_unfinished_bend_resumes(tmp_path):

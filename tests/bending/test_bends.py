@@ -124,7 +124,7 @@ def rewritten(file, **changes):
         (lambda file: file.write_bytes(b""), "Cannot read"),
         (lambda file: file.unlink(), "no file"),
         (lambda file: rewritten(file, stages="[]"), "damaged"),
-        (lambda file: rewritten(file, version="4"), "upgrade bentwood"),
+        (lambda file: rewritten(file, version="5"), "upgrade bentwood"),
         (lambda file: rewritten(file, format="pt"), "not a bentwood bend"),
     ],
 )

@@ -88,6 +88,23 @@ def test_the_critic_picks_the_start():
     assert (painted_blue - red).mean() > 0.3
 
 
+@pytest.mark.parametrize("flat", [False, True])
+@torch.no_grad()
+def test_the_critic_picks_flat_tones_or_leaves_them(flat):
+    """This one wants the greys of a ramp on black, grey and white; or between them."""
+
+    def between(images):
+        return (images.mean(1)[..., None] - torch.tensor([0, 0.5, 1])).abs().amin(3).mean()
+
+    module, sign = MaterialModule(3, 4, wanders=False), 1 if flat else -1
+    ramps = torch.linspace(0, 1, 24).expand(4, 3, 16, 24)
+    MaterialRecipe().start(module, lambda n: ramps[:n], lambda x: sign * between(x))
+    assert ("flat" in module.settings) == flat
+    plain = MaterialModule(3, 4, wanders=False, flat=module.flat)
+    share = between(plain.painted(ramps, ramps, grains_of(ramps, (0, 0)))) / between(ramps)
+    assert share < 0.6 if flat else share == pytest.approx(1)
+
+
 def test_the_materials_size_follows_the_photographs(model):
     small, large = (
         bend_picture(model, GLASS, PHOTO.resize((side, side * 3 // 4)), scale=4)

@@ -18,7 +18,7 @@ from bentwood.core.errors import InputError
 from bentwood.core.files import digest, load_weights, save_weights, under, unpacking
 from bentwood.models.origin import Origin
 
-VERSION = 3
+VERSION = 4
 EDITS = {
     edit.kind: edit
     for edit in (BendingModule, CanvasModule, TiledModule, MaterialModule, Operation)

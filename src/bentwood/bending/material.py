@@ -24,6 +24,14 @@ GRAIN = 0.4  # grains enter at this size, so they learn slower than tones, and g
 WANDER = 30  # how far the noise usually lies from its mean place, on the grid
 HUE = 0.4  # hues leave at this size, so they learn slower than light, and gather less of a cast
 CLOSE_UP = 1.4  # the scale in training: a critic's few pixels would miss the grain
+STEPS, EDGE = 2, 10  # of flat tones, from black to white; and how steep they are
+
+
+def _flattened(images: Tensor) -> Tensor:
+    """With their light in a few tones, as in a print."""
+    light = images.mean(1, keepdim=True)
+    steps = [(EDGE * (STEPS * light - i - 0.5)).sigmoid() for i in range(STEPS)]
+    return images + (torch.stack(steps).mean(0) - light)
 
 
 class _Head(nn.Module):
@@ -48,15 +56,25 @@ class MaterialModule(Edit):
     has_scale = True
     wander: Tensor
 
-    def __init__(self, channels: int, hidden: int, wanders: bool) -> None:
+    def __init__(self, channels: int, hidden: int, wanders: bool, flat: float = 0) -> None:
         """If it `wanders`, the noise lies by the image's colours, and so differs between seeds."""
         super().__init__()
         self.settings = {"channels": channels, "hidden": hidden, "wanders": wanders}
-        self.local = not wanders
+        self.local, self.flat = not wanders, flat
         self.washes, self.inks = (nn.Parameter(torch.zeros(len(each))) for each in (WASHES, INKS))
         self.light, self.hue = _Head(3 + len(GRAINS), hidden, 1), _Head(3 + len(TINTS), hidden, 2)
         self.colours = Colours(channels)
         self.register_buffer("wander", torch.randn(3 * 4 * 4, 2) * wanders)
+
+    @property
+    def flat(self) -> float:
+        """How far its light is drawn to a few tones."""
+        return self.settings.get("flat", 0)
+
+    @flat.setter
+    def flat(self, share: float) -> None:
+        self.settings.pop("flat", None)
+        self.settings |= {"flat": share} if share else {}
 
     def calibrate(self, model: ImageModel, layer: str, seeds: Sequence[int]) -> None:
         self.colours.calibrate(model, layer, seeds)
@@ -80,10 +98,13 @@ class MaterialModule(Edit):
         shares = self.washes.clamp(min=0)
         return shares / shares.sum().clamp(min=1)
 
+    def _cover(self) -> Tensor:
+        washed = self._shares().sum()
+        return washed + (1 - washed) * self.flat
+
     @property
     def cover(self) -> float:
-        """The share of the image that washes replace."""
-        return self._shares().sum().item()
+        return self._cover().item()
 
     def painted(self, colours: Tensor, small: Tensor, found: Grains) -> Tensor:
         """Images in this material, given the same at the grid's size and the grains of those."""
@@ -94,6 +115,7 @@ class MaterialModule(Edit):
         inputs = torch.cat([tones, GRAIN * found.grains], 1)
         change = torch.cat([self.light(inputs), HUE * self.hue(inputs[:, : 3 + len(TINTS)])], 1)
         paint = upsampled(wash + mixed(REACH * opponents.T, change), size) + kept * colours
+        paint = paint.lerp(_flattened(paint), self.flat) if self.flat else paint
         # Lines are cut out at the finer of the two sizes, and so stay sharp.
         lines = upsampled(found.inks, max(size, found.inks.shape[2:])).clamp(0, 1)
         first, second, third = (1 - self.inks.clamp(0, 1)[:, None, None] * lines).split(1, 1)
@@ -106,7 +128,7 @@ class MaterialModule(Edit):
                 corner, scale = divmod(torch.initial_seed() % 2**24, 2**12), CLOSE_UP
             small, place = on_grid(colours, corner, side, scale)
             painted = self.painted(colours, small, self._grains(small, place))
-            kept = 1 - self._shares().sum()
+            kept = 1 - self._cover()
             return self.colours.features(painted - kept * colours, 1 - kept).addcmul_(x, kept)
 
 

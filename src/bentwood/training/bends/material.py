@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from bentwood.models import DEFAULT_CRITIC
 from bentwood.models.image_model import ImageModel
 from bentwood.training.bends.recipe import Batch, Losses, Recipe, Unbent
 from bentwood.training.bends.regularisers import random_views
-from bentwood.training.bends.starts import PALETTES, STARTS
+from bentwood.training.bends.starts import PALETTES, STARTS, Look
 from bentwood.training.optimisers import warm_and_decay
 
 WARM_UP = 3
@@ -29,12 +29,12 @@ CLIPPING, TONE = 0.3, 0.1  # the terms' weights
 
 
 def _ranked(
-    names: Iterable[str], heats: Sequence[int], loss: Callable[[str, int], float]
-) -> list[str]:
+    looks: Iterable[Look], heats: Sequence[int], loss: Callable[[Look, int], float]
+) -> list[Look]:
     """The best first. In heat `i`, so many of the best so far are tried on image `i`."""
-    totals = dict.fromkeys(names, 0.0)
+    totals = dict.fromkeys(looks, 0.0)
     for i, count in enumerate(heats):
-        scores = {name: totals[name] + loss(name, i) for name in list(totals)[:count]}
+        scores = {look: totals[look] + loss(look, i) for look in list(totals)[:count]}
         totals = dict(sorted(scores.items(), key=lambda item: item[1]))
     return list(totals)
 
@@ -60,24 +60,25 @@ class MaterialRecipe(Recipe):
         return module
 
     def start(self, module: Edit, unbent: Unbent, losses: Losses) -> None:
-        """Palettes compete, then starts in the best palette, then palettes again on that start."""
+        """Palettes compete, then starts, palettes again on that start, and flat tones."""
         assert isinstance(module, MaterialModule)
         images = unbent(IMAGES).split(1)
         grids = [on_grid(x, (0, 0), math.prod(x.shape[2:]) ** 0.5, CLOSE_UP) for x in images]
         found = [grains_of(*grid) for grid in grids]
 
         @cache
-        def loss(start: str, palette: str, i: int) -> float:
-            STARTS[start].apply(module, PALETTES[palette])
+        def loss(look: Look, i: int) -> float:
+            look.apply(module)
             painted = module.painted(images[i], grids[i][0], found[i]).clamp(0, 1)
-            return losses(painted).item() + (ONE_HUE if PALETTES[palette] else 0)
+            return losses(painted).item() + (ONE_HUE if PALETTES[look.palette] else 0)
 
-        palettes = _ranked(PALETTES, (9, 3), lambda name, i: loss("plain", name, i))
-        start, *_ = _ranked(STARTS, (13, 7, 4, 2), lambda name, i: loss(name, palettes[0], i))
-        finalists = dict.fromkeys(["own", *palettes[:2]])
-        palette, *_ = _ranked(finalists, (3, 3), partial(loss, start))
-        say(f"The material starts from {start}, in {palette} colours.")
-        STARTS[start].apply(module, PALETTES[palette])
+        plain = _ranked([Look("plain", name) for name in PALETTES], (9, 3), loss)
+        palettes = dict.fromkeys(["own", plain[0].palette, plain[1].palette])
+        look, *_ = _ranked([replace(plain[0], start=name) for name in STARTS], (13, 7, 4, 2), loss)
+        look, *_ = _ranked([replace(look, palette=name) for name in palettes], (3, 3), loss)
+        look, *_ = _ranked([look, replace(look, flat=True)], (2, 2, 2), loss)
+        say(f"The material starts from {look}.")
+        look.apply(module)
 
     def optimisers(self, module: Edit) -> list[torch.optim.Optimizer]:
         return [torch.optim.Adam(module.parameters(), self.rate, betas=(0.8, 0.98))]

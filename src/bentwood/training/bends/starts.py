@@ -5,6 +5,7 @@ Each start is a bold use of one family of grains, in one palette, and the critic
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ import torch
 from bentwood.bending.grains import GRAINS, INKS, TINTS, WASHES
 from bentwood.bending.material import GRAIN, HUE, MaterialModule
 
+FLAT = 0.9  # the rest of the light stays smooth, so a gradient reaches every pixel
 Palette = tuple[float, float] | None  # the warmth and tint of one hue; None is the image's own
 PALETTES: dict[str, Palette] = {
     "own": None,
@@ -98,3 +100,19 @@ STARTS = {
     "veins": Start({"brushed": 0.7}, {"veins": 0.3, "relief": 0.2, "blotches": 0.1}),
     "rough": Start({"blurred": 0.5}, {"tooth": 0.3, "blotches": 0.3, "fine_relief": 0.2}),
 }
+
+
+@dataclass(frozen=True)
+class Look:
+    """All that is chosen before the first step."""
+
+    start: str
+    palette: str
+    flat: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.start}, in {'flat ' * self.flat}{self.palette} colours"
+
+    def apply(self, module: MaterialModule) -> None:
+        STARTS[self.start].apply(module, PALETTES[self.palette])
+        module.flat = FLAT * self.flat

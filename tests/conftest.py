@@ -1,6 +1,5 @@
 import os
 import shutil
-import sys
 
 import pytest
 from hypothesis import settings
@@ -39,17 +38,17 @@ def builtin():
 
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
-    from bentwood.cli.app import main
+    from bentwood.cli.app import run
+    from bentwood.cli.startup import prepare_process
 
     monkeypatch.chdir(tmp_path)
 
     def call(*args, code=0):
-        monkeypatch.setattr(sys, "argv", ["bentwood", *map(str, args)])
+        prepare_process()
         capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main()
+        status = run(list(map(str, args)))
         printed = capsys.readouterr()
-        assert stop.value.code == code, printed.err
+        assert status == code, printed.err
         return printed.out.splitlines(), printed.err
 
     return call

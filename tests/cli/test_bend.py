@@ -112,8 +112,7 @@ def test_a_killed_run_resumes_to_the_same_bend(cli, clip, tmp_path, stop, code):
 
 
 def test_playing_a_gans_bend_and_the_study_need_no_diffusers():
-    modules = (
-        "bentwood.workflows.render, bentwood.workflows.animate, bentwood.evaluation.study.server"
-    )
-    code = f"import sys, {modules}; sys.exit('diffusers' in sys.modules)"
+    code = "import sys, bentwood.workflows.render; assert 'scipy' not in sys.modules; "
+    code += "import bentwood.workflows.animate, bentwood.evaluation.study.server; "
+    code += "assert 'diffusers' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,5 +1,6 @@
 """The `bentwood` command. Each subcommand imports torch only once it needs it."""
 
+import atexit
 import json
 import os
 import sys
@@ -15,7 +16,8 @@ from bentwood.cli.detector import detector
 from bentwood.cli.evaluate import evaluate
 from bentwood.cli.evidence import export, measure
 from bentwood.cli.generate import generate
-from bentwood.cli.startup import prepare_process
+from bentwood.cli.shell import run_lines
+from bentwood.cli.startup import prepare_process, skip_teardown
 from bentwood.cli.studio import studio
 from bentwood.cli.study import study
 from bentwood.core.errors import BentwoodError, memory_errors
@@ -61,6 +63,12 @@ def parse(
         say("No objects found.")
 
 
+@app.command()
+def shell() -> None:
+    """Run many commands, typed or piped in. Only the first waits for torch and diffusers."""
+    raise typer.Exit(run_lines(run))
+
+
 app.command()(studio)
 app.command()(generate)
 app.command("eval")(evaluate)
@@ -71,12 +79,24 @@ app.add_typer(bend, name="bend")
 app.add_typer(detector, name="detector")
 
 
+def run(words: list[str] | None = None) -> int:
+    """Run one command, by default the process's own, and return its status."""
+    try:
+        with memory_errors():
+            app(words, prog_name="bentwood")
+    except BentwoodError as error:
+        say(f"Error: {error}")
+        return 1
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            raise
+        return stop.code or 0
+    return 0
+
+
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     prepare_process()
-    try:
-        with memory_errors():
-            app(prog_name="bentwood")
-    except BentwoodError as error:
-        say(f"Error: {error}")
-        sys.exit(1)
+    status = 1
+    atexit.register(lambda: skip_teardown(status))  # the first in, so the last to run
+    sys.exit(status := run())

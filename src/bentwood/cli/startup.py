@@ -1,10 +1,14 @@
 """Settings of the whole process, which a command may make and a library may not."""
 
-import atexit
 import gc
+import io
 import os
+import sys
+from contextlib import suppress
 
 from bentwood.core.messages import quiet_libraries
+
+_BUFFERED = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
 
 
 def prepare_process() -> None:
@@ -14,6 +18,19 @@ def prepare_process() -> None:
     # another program takes a core. With no spin at all, it is three times slower when none does.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # Importing torch and diffusers makes a million lasting objects. Without this, Python would
-    # search them all for garbage several times on the way in, and once more on the way out.
+    # search them all for garbage several times on the way in.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+
+
+def skip_teardown(status: int) -> None:
+    """As the last exit handler, it saves the second that Python takes to free torch's modules.
+
+    Files that are still open, such as the log of a user's method, are flushed first.
+    """
+    if "torch" not in sys.modules:
+        return
+    gc.unfreeze()
+    for file in [each for each in gc.get_objects() if type(each) in _BUFFERED]:
+        with suppress(OSError, ValueError):  # it is closed, or its pipe is
+            file.flush()
+    os._exit(status)

@@ -16,11 +16,10 @@ from bentwood.core.devices import choose_device
 from bentwood.core.errors import InputError, UnsupportedError, check_whole
 from bentwood.core.files import digest
 from bentwood.hosts.diffusers import vae as codec
-from bentwood.hosts.diffusers.parts import HEAVY_PIXELS
 from bentwood.media.images import Picture
 from bentwood.media.samples import drawn_samples, read_samples
 from bentwood.models import AUTOENCODER, BUILTIN, WEIGHTS
-from bentwood.models.image_model import ImageModel
+from bentwood.models.image_model import HEAVY_PIXELS, ImageModel
 from bentwood.models.loading import loading
 
 CLASSES = ("AutoencoderKL", "AutoencoderTiny", "AutoencoderDC", "AutoencoderKLFlux2")

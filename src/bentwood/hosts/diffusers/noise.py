@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 from torch import Tensor
 
 from bentwood.core.errors import UnsupportedError
@@ -31,7 +30,7 @@ def noise_levels(scheduler: Any) -> list[float]:
     continuous = scheduler.config.get("timestep_type") == "continuous"
     if is_flow(scheduler):
         shares = timesteps / scheduler.config.num_train_timesteps
-        log_sigmas = logit(shares.clip(0, 1)) - _log_shift(scheduler)
+        log_sigmas = torch.from_numpy(shares.clip(0, 1)).logit().numpy() - _log_shift(scheduler)
     elif type(scheduler).__name__ == "SCMScheduler":  # its timesteps are angles
         log_sigmas = np.log(np.tan(timesteps.clip(1e-6, np.pi / 2 - 1e-6)))
     elif hasattr(scheduler, "precondition_noise") or (continuous and timesteps.max() < 10):
@@ -53,7 +52,7 @@ def noised(
     """The denoiser's input and timestep for each clean latent at its noise level."""
     wanted = np.interp(levels, np.arange(len(SD_LOG_SIGMAS)), SD_LOG_SIGMAS)
     if is_flow(scheduler):
-        shares = torch.from_numpy(expit(wanted + _log_shift(scheduler))).float()
+        shares = torch.from_numpy(wanted + _log_shift(scheduler)).sigmoid().float()
         noisy = latents.lerp(noise, shares.to(latents).view(-1, 1, 1, 1))
         return noisy, shares * scheduler.config.num_train_timesteps
     if (

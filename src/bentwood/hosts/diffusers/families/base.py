@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +18,12 @@ from bentwood.core.errors import InputError
 from bentwood.core.hooks import eager
 from bentwood.detection.attention import Grid, Layers
 from bentwood.detection.layer_choice import read_in_stack
-from bentwood.guidance.object_masks import Stream
 from bentwood.hosts.diffusers import vae
 from bentwood.models.image_model import TokenGrid
 from bentwood.prompts.tokens import Segment
+
+if TYPE_CHECKING:  # it brings SciPy, which a bend does not need
+    from bentwood.guidance.object_masks import Stream
 
 ATTENTIONS = ("attn", "attn2", "attention")  # a block's name for the one that sees the text
 # diffusers checkpoints a decoder by whole stages, which takes a quarter more memory, and Sana's
@@ -83,7 +85,7 @@ class Family(ABC):
             read += names[-1:] * (int(index) in read_in_stack(len(getattr(self.denoiser, stack))))
         return Layers(dict.fromkeys(names, 0), read, self.joint)
 
-    def stream(self, layer: str) -> Stream:
+    def stream(self, layer: str) -> "Stream":
         """What the sequence of one of the denoiser's linear layers holds."""
         if self.joint and layer.startswith(SINGLE_STREAM):
             return "joint"

@@ -1,6 +1,8 @@
 """The page as a whole, in a real browser: its first screen, its looks, and who can reach it."""
 
+import asyncio
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -56,6 +58,22 @@ def test_every_tab_fits_a_phone_and_can_be_read(page, address, theme):
         count, low = page.evaluate(LOW_CONTRAST)
         assert count > 8
         assert low == []
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_no_queue_polls_beside_the_models(is_ours):
+    import gradio as gr
+
+    from bentwood.studio.widgets import UnqueuedBlocks
+
+    async def tasks_begun():
+        blocks = (UnqueuedBlocks if is_ours else gr.Blocks)(analytics_enabled=False)
+        assert "run_startup_events" in vars(gr.Blocks)
+        blocks.run_startup_events()
+        return len(asyncio.all_tasks()) - 1
+
+    with ThreadPoolExecutor(1) as thread:  # Playwright's event loop runs in this one
+        assert (thread.submit(asyncio.run, tasks_begun()).result() == 0) == is_ours
 
 
 def test_it_serves_only_its_own_output_and_only_here(visit, page, address, home):

@@ -36,7 +36,7 @@ class Page:
     def __init__(self, studio: Studio) -> None:
         self._studio = studio
         options = {"analytics_enabled": False, "delete_cache": (HOUR, HOUR)}
-        with gr.Blocks(title="bentwood studio", **options) as self.blocks:
+        with w.UnqueuedBlocks(title="bentwood studio", **options) as self.blocks:
             w.text(HEADER)
             with _tab("Guide"):
                 GuidePage(studio)

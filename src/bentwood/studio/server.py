@@ -48,8 +48,6 @@ def serving(studio: Studio, port: int) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="bentwood-") as folder:
         os.environ |= {"GRADIO_TEMP_DIR": folder, "GRADIO_ANALYTICS_ENABLED": "False"}
         page = Page(studio).blocks
-        # The idle queue would wake a thousand times a second, and take the models' thread's GIL.
-        page._queue.sleep_when_free = page._queue.progress_update_sleep_when_free = 1
         # Another site can point its own name at this machine.
         guard = Middleware(TrustedHostMiddleware, allowed_hosts=HOSTS)
         scripts = "\n".join((WEB / name).read_text("utf-8") for name in SCRIPTS)

@@ -21,6 +21,14 @@ DIRECT: Values = {"queue": False, "show_progress": "hidden", "api_visibility": "
 RAW = DIRECT | {"preprocess": False}  # Gradio's own checks fail on an emptied slider
 
 
+class UnqueuedBlocks(gr.Blocks):  # type: ignore[misc]
+    """An idle queue would wake a thousand times a second, and take the models' thread's GIL."""
+
+    def run_startup_events(self) -> None:
+        self.is_running = True
+        self.create_limiter()
+
+
 def widget(kind: str, name: str, value: Any = None, *functions: Callable[..., Any]) -> gr.HTML:
     """The script gets the value as data. No template sees it, since a template runs as code."""
     mount = f"studio.mount('{kind}', '{name}', {{ element, props, trigger, watch, server }})"

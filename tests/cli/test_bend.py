@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bentwood import load_bend, load_generator
+from bentwood import load_bend, load_generator, load_pipeline
+from bentwood.hosts.diffusers.parts import image_model
 from bentwood.media.images import image_settings
 from tests.fixtures.inputs import ROOT, pixels
 
@@ -68,6 +69,16 @@ def test_a_saved_chain_remakes_its_picture_on_its_own_generator(cli):
     assert not np.array_equal(pixels(first), load_generator("builtin").images([0])[0])
 
 
+def test_a_diffusion_model_loads_as_in_generate(cli):
+    words = ["builtin:scene-glass", "--steps=2", "--count=1", "--sweep=1", "--singles"]
+    file, _ = cli("bend", "render", *words, "--lora=builtin:ada:2", "--scheduler=euler")[0]
+    pipe = load_pipeline("builtin", loras=["builtin:ada:2"], scheduler="euler")
+    decoder = image_model(pipe, None, num_inference_steps=2)
+    with load_bend(words[0]).attach(decoder):
+        assert np.array_equal(pixels(file), decoder.images([0])[0])
+    assert image_settings(file)["loras"] == ["builtin:ada:2"]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -79,6 +90,10 @@ def test_a_saved_chain_remakes_its_picture_on_its_own_generator(cli):
         ("layers --factory os:getcwd", "returned a str"),
         ("layers --generator absent.pt", "does not exist"),
         ("layers --seed 3", "--draw"),
+        ("layers --model builtin --vae absent.safetensors", "VAE absent.safetensors"),
+        ("train cat --model builtin --base other", "needs no base"),
+        ("train cat --model builtin --model-dtype fp7", "fp7"),
+        ("animate builtin:glass --lora builtin:ada", "go with --model"),
         ("render", "Say what"),
         ("render builtin:glass --layer layers.1.0", "--op"),
         ("render --op rotate=left", "not an operation"),

@@ -209,3 +209,7 @@ def test_a_model_of_ones_own_with_loras(page, remade, tmp_path, model, loras):
         assert visit.command("guide").count("--lora=") == 2
         assert not np.array_equal(guided(visit), before)
         assert np.array_equal(guided(visit), pixels(remade(visit, "guide")))
+        visit.tab("Bend")
+        with visit.redrawing("sheet", "--lora="):
+            visit.choose("subject", "Diffusion decoder")
+        assert np.array_equal(visit.pixels("sheet", "seed 0"), pixels(remade(visit, "sheet")))

@@ -24,7 +24,6 @@ from bentwood.cli.bend_train import train
 from bentwood.cli.bend_video import video
 from bentwood.cli.options import Folder, grouped, sampling_options
 from bentwood.core.errors import InputError
-from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings
 
 bend = Typer(help="Train and play bends.", no_args_is_help=True, rich_markup_mode=None)
@@ -44,7 +43,7 @@ def layers(
     """List the layers that can be bent, as channels x height x width."""
     if as_json if draw else (seed is not None or out):
         raise InputError("--seed and --out go with --draw, and --json without; drop one.")
-    opened = open_model(*subject)
+    opened = subject.open()
     from bentwood.bending.layers import find_layer, list_layers
     from bentwood.bending.stage import DECODER
     from bentwood.hosts.diffusers.families import family_of
@@ -80,10 +79,10 @@ def _check_new(save: Path | None) -> None:
 
 @bend.command()
 @grouped("subject", Subject)
-@grouped("base", sampling_options)
+@grouped("settings", sampling_options)
 def render(
     subject: Subject,
-    base: GenerationSettings,
+    settings: GenerationSettings,
     bends: Annotated[
         list[str] | None, Argument(help="Bend files; several form a chain.", show_default=False)
     ] = None,
@@ -123,7 +122,7 @@ def render(
         raise InputError("--photo takes bend files alone; drop --op, --singles and --save.")
     if (resolution or material_scale != 1) and not photo:
         raise InputError("--resolution and --material-scale go with --photo; drop it.")
-    if photo and base.sampling:
+    if photo and settings.sampling:
         raise InputError("A photograph is not sampled; drop --size, --steps and --scale.")
     operations = [operation(text) for text in op or ()]
     numbers = None if channels is None else channel_numbers(channels)
@@ -143,20 +142,21 @@ def render(
             files = bend_folder(opened, whole, photo, out, strength, mask=mask, resolution=side)
         else:
             made = {"bends": bends, "strength": strength, "scale": material_scale}
+            made |= subject.loading
             files = [render_photo(opened, whole.adjusted(strength), photo, mask, out, made, side)]
         print(*files, sep="\n")
         return
-    if base.sampling and not is_pipeline(opened):
+    if settings.sampling and not is_pipeline(opened):
         raise InputError("--size, --steps and --scale go with a diffusion model; drop them.")
     network = image_model(
-        opened, chain[0].stages[0].layer.name if chain else layer, **base.sampling
+        opened, chain[0].stages[0].layer.name if chain else layer, **settings.sampling
     )
     chain += [hand_bend(network, name, *amounts, layer=layer) for name, amounts in operations]
     whole = reduce(operator.add, chain).adjusted(1, numbers, mask)
     dial = [strength * row / (sweep - 1) for row in range(sweep)] if sweep > 1 else [strength]
     title = " ".join([*(Path(name).stem for name in bends or ()), *(op or ())])
     options = {"bends": bends, "op": op, "layer": layer, "channels": channels, "force": force}
-    options |= {"mask": str(mask) if mask else None, **base.sampling}
+    options |= {"mask": str(mask) if mask else None, **settings.sampling, **subject.loading}
     seeds = range(seed, seed + count)
     for file in render(network, whole, seeds, dial, out, title, options, singles):
         print(file, flush=True)

@@ -12,10 +12,10 @@ from bentwood.workflows.settings import GenerationSettings
 
 
 @grouped("subject", Subject)
-@grouped("base", sampling_options)
+@grouped("settings", sampling_options)
 def animate(
     subject: Subject,
-    base: GenerationSettings,
+    settings: GenerationSettings,
     bends: Annotated[list[str], Argument(help="Bend files; several morph into each other.")],
     out: Annotated[Path, Option(help="An .mp4 or .gif file.")] = Path("out/animation.mp4"),
     seconds: Annotated[float | None, Option(help="4, or the length of the sound.")] = None,
@@ -38,6 +38,6 @@ def animate(
     from bentwood.workflows.animate import animate
 
     opened, chain = subject.with_bends(bends, force)
-    given = base.sampling
+    given = settings.sampling
     given.update(seconds=seconds, fps=fps, loop=loop, strength=dial, sound=audio, seed=seed)
     print(animate(opened, chain, out, prompt=prompt, photo=photo, **given))

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
-from bentwood.cli.options import Device
+from bentwood.cli.options import Base, Device, Dtype, Loras, Scheduler, Vae
 from bentwood.core.errors import InputError
 from bentwood.workflows.opening import open_model
+from bentwood.workflows.settings import GenerationSettings
+
+if TYPE_CHECKING:
+    from bentwood.bending.bend import Bend
 
 GeneratorName = Annotated[
     str | None, Option("--generator", help="A lightweight GAN, a StyleGAN2 .pkl, or 'builtin'.")
@@ -42,13 +46,27 @@ class Subject(NamedTuple):
     ] = None
     truncation: Annotated[float | None, Option(help="StyleGAN2's psi, such as 0.7; 1.")] = None
     label: Annotated[int | None, Option(help="A conditional StyleGAN2's class.")] = None
+    base: Base = None
+    vae: Vae = None
+    scheduler: Scheduler = None
+    lora: Loras = None
+    dtype: Dtype = None
+
+    @property
+    def loading(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in ("base", "vae", "scheduler", "dtype")}
+        return GenerationSettings(loras=tuple(self.lora or ()), **given).loading
+
+    def open(self, bend: "Bend | None" = None) -> Any:
+        names = self.generator, self.factory, self.model, self.device, self.autoencoder
+        return open_model(*names, self.truncation, self.label, bend=bend, **self.loading)
 
     def with_bends(self, files: Sequence[str], force: bool) -> tuple[Any, list[Any]]:
         """The model, which defaults to the first bend's own, and the bends."""
         from bentwood.bending.bend import load_bend
 
         chain = list(map(load_bend, files))
-        opened = open_model(*self, bend=chain[0] if chain else None)
+        opened = self.open(chain[0] if chain else None)
         return opened, [each.moved_to(opened) if force else each for each in chain]
 
 

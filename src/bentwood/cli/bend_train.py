@@ -10,7 +10,6 @@ from bentwood.cli.options import grouped, sampling_options
 from bentwood.core.errors import InputError
 from bentwood.prompts.bend_texts import weighted, weighted_texts
 from bentwood.prompts.parser import check_length
-from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings
 
 
@@ -31,15 +30,15 @@ class RecipeOptions(NamedTuple):
     structure: Annotated[float | None, Option(help="How firmly edges are kept; 0 is off.")] = None
     variety: Annotated[float | None, Option(help="How firmly images stay apart; 0 is off.")] = None
     seed: Annotated[int, Option(help="The training's seed.")] = 0
-    dtype: Annotated[str | None, Option(help="fp32 or bf16; bf16 where it is fast.")] = None
+    dtype: Annotated[str | None, Option(help="To train in: fp32, or bf16 where it is fast.")] = None
 
 
-@grouped("subject", Subject)
-@grouped("base", sampling_options, steps="sampling_steps")
+@grouped("subject", Subject, dtype="model_dtype")
+@grouped("settings", sampling_options, steps="sampling_steps")
 @grouped("recipe", RecipeOptions)
 def train(
     subject: Subject,
-    base: GenerationSettings,
+    settings: GenerationSettings,
     recipe: RecipeOptions,
     prompts: Annotated[
         list[str] | None, Argument(help="Each is TEXT or TEXT::WEIGHT.", show_default=False)
@@ -74,11 +73,11 @@ def train(
     texts = weighted_texts(prompts or (), 1)
     files = [(Path(name), weight) for name, weight in (weighted(each, 1) for each in image or ())]
     levels = number_pair(noise, "--noise 0:500") if noise else None
-    if not (subject.model or subject.autoencoder) and (sample or levels or base.sampling):
+    if not (subject.model or subject.autoencoder) and (sample or levels or settings.sampling):
         raise InputError(
             "--sample, --noise and the sampling options go with --model or --autoencoder."
         )
-    network = open_model(*subject)
+    network = subject.open()
     from bentwood.hosts.diffusers.parts import pipeline_part
     from bentwood.training.bends.objectives import NEGATIVE_WEIGHT
     from bentwood.workflows.train_bend import bend_name, sampled, train_bend
@@ -86,11 +85,11 @@ def train(
     away = weighted_texts(negative or (), NEGATIVE_WEIGHT)
     options: dict[str, Any] = recipe._asdict() | {"negative": away}
     if subject.model:
-        network = pipeline_part(network, sample, recipe.layer, levels, **base.sampling)
+        network = pipeline_part(network, sample, recipe.layer, levels, **settings.sampling)
     else:
-        network = sampled(network, sample, levels, base.sampling)
+        network = sampled(network, sample, levels, settings.sampling)
     if out.suffix.lower() != ".safetensors":
-        out = out / bend_name(network, [*texts, *files], options)
+        out = out / bend_name(network, [*texts, *files], options | subject.loading)
     preview = out.with_suffix(".preview.png")
     bend = train_bend(network, [*texts, *files], checkpoint=out, preview=preview, **options)
     if out.exists():

@@ -20,6 +20,16 @@ ModelName = Annotated[
 ]
 Folder = Annotated[Path, Option(help="The folder to write to.")]
 Device = Annotated[str | None, Option(help="cuda, mps or cpu; the first there is.")]
+Base = Annotated[
+    str | None, Option(help="For a single file: the hub name or folder with its other parts.")
+]
+Vae = Annotated[str | None, Option(help="Another VAE: a file, folder or hub name.")]
+Scheduler = Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")]
+Loras = Annotated[
+    list[str] | None,
+    Option(help="FILE[:WEIGHT], or in generate OBJECT=FILE[:WEIGHT]; may be repeated."),
+]
+Dtype = Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on GPUs.")]
 DetectorFile = Annotated[
     str | None, Option(help="A trained detector's file, or 'builtin' for the built-in model's.")
 ]
@@ -78,16 +88,11 @@ class Model(NamedTuple):
 def model_options(
     sampling: GenerationSettings,
     model: ModelName = DEFAULT_MODEL,
-    base: Annotated[
-        str | None, Option(help="For a single file: the hub name or folder with its other parts.")
-    ] = None,
-    vae: Annotated[str | None, Option(help="Another VAE: a file, folder or hub name.")] = None,
-    scheduler: Annotated[str | None, Option(help=f"One of {', '.join(SCHEDULERS)}.")] = None,
-    lora: Annotated[
-        list[str] | None,
-        Option(help="FILE[:WEIGHT], or in generate OBJECT=FILE[:WEIGHT]; may be repeated."),
-    ] = None,
-    dtype: Annotated[str | None, Option(help="fp32, fp16 or bf16; half precision on GPUs.")] = None,
+    base: Base = None,
+    vae: Vae = None,
+    scheduler: Scheduler = None,
+    lora: Loras = None,
+    dtype: Dtype = None,
     device: Device = None,
     offload: Annotated[bool, Option("--offload", help="Keep idle parts off the GPU.")] = False,
     offload_mode: Annotated[

@@ -13,7 +13,7 @@ from bentwood.hosts.diffusers.parts import image_model
 from bentwood.models import BUILTIN
 from bentwood.models.image_model import ImageModel
 from bentwood.models.origin import Origin
-from bentwood.studio.commands import command, sampling_flags
+from bentwood.studio.commands import command, model_flags, sampling_flags
 from bentwood.workflows.opening import open_model
 from bentwood.workflows.settings import GenerationSettings
 from bentwood.workflows.weights import stamped
@@ -56,6 +56,9 @@ class Bench:
     def sampling(self, subject: str) -> dict[str, Any]:
         return self.settings.sampling if subject in DIFFUSION else {}
 
+    def loading(self, subject: str) -> dict[str, Any]:
+        return self.settings.loading if subject in DIFFUSION else {}
+
     def _network(self, subject: str) -> ImageModel:
         return image_model(self.models[subject], self.parts[subject], **self.sampling(subject))
 
@@ -73,15 +76,14 @@ class Bench:
             "that one, or train a bend here."
         )
 
-    def command(self, subject: str, name: str, words: Sequence[Any], **options: Any) -> str | None:
-        """A `bentwood bend` command; None if it cannot name the model, as one with a LoRA."""
-        settings, flags = self.settings, {"generator": self.generator, "factory": self.factory}
+    def command(self, subject: str, name: str, words: Sequence[Any], **options: Any) -> str:
+        """A `bentwood bend` command."""
+        settings, is_training = self.settings, name == "train"
+        flags: dict[str, Any] = {"generator": self.generator, "factory": self.factory}
         if subject == PHOTOGRAPHS:
             flags = {"autoencoder": self.autoencoder}
         elif subject in DIFFUSION:
-            if settings.loras or settings.base or settings.vae or settings.scheduler:
-                return None
-            flags = {"model": settings.model}
+            flags = model_flags(settings, "model_dtype" if is_training else "dtype")
             if name != "video" and "photo" not in options:
-                flags |= sampling_flags(settings, "sampling_steps" if name == "train" else "steps")
+                flags |= sampling_flags(settings, "sampling_steps" if is_training else "steps")
         return command(f"bend {name}", words, **flags, **options)

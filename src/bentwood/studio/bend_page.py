@@ -117,7 +117,7 @@ class BendPage:
         def task(run: Run) -> None:
             network, made, notes = bench.network(subject), list[Path](), []
             bend = chained(chain) if chain else hand_bend(network, "invert").adjusted(0)
-            options = {"bends": files, **bench.sampling(subject)}
+            options = {"bends": files, **bench.sampling(subject), **bench.loading(subject)}
             drawn = render(network, bend, seeds, [strength], run.folder, "", options, True)
             with closing(drawn):  # type: ignore[type-var]  # a stop must detach the bend
                 for file in drawn:

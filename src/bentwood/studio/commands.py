@@ -21,6 +21,11 @@ def command(name: str, arguments: Sequence[object], **options: Any) -> str:
     return " ".join(["bentwood", name, *words, *flags])
 
 
+def model_flags(settings: GenerationSettings, dtype: str = "dtype") -> dict[str, Any]:
+    flags = {name: getattr(settings, name) for name in ("model", "base", "vae", "scheduler")}
+    return flags | {dtype: settings.dtype, "lora": list(settings.loras)}
+
+
 def sampling_flags(settings: GenerationSettings, steps: str = "steps") -> dict[str, Any]:
     size = f"{settings.width}x{settings.height}" if settings.width else None
     return {"size": size, steps: settings.steps, "scale": settings.scale}
@@ -31,23 +36,15 @@ def _by_object(files: dict[str, str]) -> list[str]:
 
 
 def generate_command(settings: GenerationSettings, *flags: str) -> str:
-    names = (
-        "model",
-        "base",
-        "vae",
-        "seed",
-        "negative",
-        "scheduler",
-        "dtype",
-        "strength",
-        "detector",
-    )
+    names = "seed", "negative", "strength", "detector"
+    model = model_flags(settings)
+    model["lora"] += _by_object(settings.object_loras or {})
     return command(
         "generate",
         [settings.prompt],
+        **model,
         **{name: getattr(settings, name) for name in names},
         **sampling_flags(settings),
-        lora=[*settings.loras, *_by_object(settings.object_loras or {})],
         object=list(settings.objects or ()),
         box=[f"{key}={','.join(map(str, box))}" for key, box in settings.boxes.items()],
         bend=_by_object(settings.bends),

@@ -143,6 +143,7 @@ class PhotoPage:
             save_image(_first_image(photo), photo := run.folder / "first-frame.png", {})
             notes = [*notes, "This is its first frame. When you like it, bend the whole video."]
         made = {"bends": bends, "strength": given.strength, "scale": given.scale}
+        made |= bench.loading(given.subject)
         bend = given.shelved.bend.scaled(given.scale).adjusted(given.strength)
         file = render_photo(bench.models[given.subject], bend, photo, None, run.folder, made)
         run.show(

@@ -27,10 +27,11 @@ def open_model(
     label: int | None = None,
     *,
     bend: "Bend | None" = None,
+    **loading: Any,
 ) -> Any:
     """The named generator, pipeline or autoencoder; else a bend's own; else the default generator.
 
-    A file never picks a factory.
+    A file never picks a factory. `loading` goes to `load_pipeline`.
     """
     if (named := sum(map(bool, (name, factory, model, autoencoder)))) > 1:
         raise InputError(
@@ -46,12 +47,16 @@ def open_model(
         name, model, autoencoder = _own_model(bend)
     if not name and (truncation is not None or label is not None):
         raise InputError("--truncation and --label go with a StyleGAN2 --generator; drop them.")
+    if loading and not model:
+        raise InputError(
+            "--base, --vae, --scheduler, --lora and a model's dtype go with --model; drop them."
+        )
     from bentwood.models.generators import load_generator, run_factory
 
     if model:
         from bentwood.hosts.diffusers.loading import load_pipeline
 
-        return load_pipeline(model, device=device)
+        return load_pipeline(model, device=device, **loading)
     if autoencoder:
         from bentwood.hosts.diffusers.autoencoder import load_autoencoder
 

@@ -125,12 +125,16 @@ class GenerationSettings:
         defaults = builtin_card().sampling if self.model == BUILTIN else {}
         return defaults | {key: value for key, value in given.items() if value is not None}
 
+    @property
+    def loading(self) -> dict[str, Any]:
+        """The arguments of `load_pipeline` that are set."""
+        names = "base", "vae", "scheduler", "dtype", "loras"
+        return {name: value for name in names if (value := getattr(self, name))}
+
     def pipeline(self, device: str | None = None, offload: bool | str = False) -> Any:
         from bentwood.hosts.diffusers.loading import load_pipeline
 
-        names = "dtype", "scheduler", "loras", "base", "vae"
-        options: dict[str, Any] = {name: getattr(self, name) for name in names}
-        return load_pipeline(self.model, device=device, offload=offload, **options)
+        return load_pipeline(self.model, device=device, offload=offload, **self.loading)
 
 
 def row_problem(base: GenerationSettings, entry: Entry) -> str | None:

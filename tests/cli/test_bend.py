@@ -126,8 +126,10 @@ def test_a_killed_run_resumes_to_the_same_bend(cli, clip, tmp_path, stop, code):
     assert load_bend(file).checksum == load_bend("whole.safetensors").checksum
 
 
-def test_playing_a_gans_bend_and_the_study_need_no_diffusers():
-    code = "import sys, bentwood.workflows.render; assert 'scipy' not in sys.modules; "
+def test_playing_a_gans_bend_and_the_study_need_no_diffusers(tmp_path):
+    words = ["bend", "render", "builtin:glass", "--count=1", "--sweep=1", f"--out={tmp_path}"]
+    code = f"import sys; from bentwood.cli.app import run; assert run({words}) == 0; "
+    code += "assert not {'scipy', 'huggingface_hub.hf_api'} & set(sys.modules); "
     code += "import bentwood.workflows.animate, bentwood.evaluation.study.server; "
     code += "assert 'diffusers' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

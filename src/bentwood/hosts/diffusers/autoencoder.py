@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
 from torch import Tensor, nn
 
 from bentwood.bending.stage import DECODER
@@ -114,6 +113,7 @@ class Autoencoder(ImageModel):
 
 def _load(source: str) -> Any:
     import diffusers
+    from huggingface_hub import snapshot_download
 
     from bentwood.hosts.diffusers.vae_files import vae_from_file
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bentwood.bending.hosts import Host
 from bentwood.bending.layers import editing
 from bentwood.bending.stage import DECODER, Stage, Tile, part_name
-from bentwood.core.errors import InputError, UnsupportedError
+from bentwood.core.errors import UnsupportedError
 from bentwood.core.hooks import Hook, eager, wrapped
 from bentwood.guidance.denoiser_bends import DenoiserBend, Masks
 from bentwood.guidance.schedule import Step
@@ -79,12 +79,7 @@ class PipelineHost(Host):
         self._family = family
 
     def part(self, layer: str) -> nn.Module:
-        if (name := part_name(layer)) not in (DECODER, denoiser := self._family.part):
-            raise InputError(
-                f"{layer!r} is no layer of this pipeline; use a bend that was trained on it, "
-                f"in a layer of '{DECODER}.' or '{denoiser}.'."
-            )
-        return self._family.pipe.vae.decoder if name == DECODER else self._family.denoiser
+        return self._family.network(layer)
 
     def _edit(self, follower: _Tiles | _Passes, stage: Stage, x: Tensor) -> Tensor:
         return x if called_by_another(self._family.pipe) else follower.edit(stage, x)

@@ -18,7 +18,6 @@ from bentwood.bending.stage import DECODER
 from bentwood.core.errors import InputError, UnsupportedError
 from bentwood.core.files import digest
 from bentwood.core.hooks import shadowed
-from bentwood.hosts.diffusers.bends import PipelineHost
 from bentwood.hosts.diffusers.families import family_of
 from bentwood.hosts.diffusers.families.base import Arguments, Family
 from bentwood.hosts.diffusers.identity import card_of, model_name
@@ -56,11 +55,11 @@ class PipelineDecoder(ImageModel):
 
     @property
     def device(self) -> torch.device:
-        return torch.empty(0, device=self.family.pipe._execution_device).device
+        return self.family.device
 
     @property
     def part(self) -> nn.Module:
-        return PipelineHost(self.family).part(self.prefix)
+        return self.family.network(self.prefix)
 
     def layer_for(self, name: str | None) -> str | None:
         return None if name == self.prefix else name
@@ -161,13 +160,13 @@ def pipeline_part(
 ) -> PipelineDecoder:
     """The part that `layer` lies in; by default the decoder. `options` go to the pipeline."""
     family = family_of(pipe)
-    in_denoiser = PipelineHost(family).part(layer or DECODER) is family.denoiser
+    in_denoiser = family.network(layer or DECODER) is family.denoiser
     if noise is not None and not in_denoiser:
         raise InputError(
             f"noise has no effect on the decoder; add layer={family.part!r}, or drop it."
         )
     levels = _checked(NOISE if noise is None else noise)
-    moves = is_offloaded(family.denoiser) and pipe._execution_device.type != "cpu"
+    moves = is_offloaded(family.denoiser) and family.device.type != "cpu"
     if next(family.denoiser.parameters()).is_meta or (in_denoiser and moves):
         raise UnsupportedError(
             "Offload moves weights away before the backward pass; make the bend without it."

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from bentwood.bending.stage import DECODER, part_name
 from bentwood.core.errors import InputError
 from bentwood.core.hooks import eager
 from bentwood.detection.attention import Grid, Layers
@@ -60,6 +61,15 @@ class Family(ABC):
         classes = [kind.__name__ for kind in type(self.denoiser).__mro__]
         known = self.denoiser_class in classes and hasattr(self.pipe, "encode_prompt")
         return known and bool(self.modules)
+
+    def network(self, layer: str) -> nn.Module:
+        """The decoder or the denoiser, whichever holds this layer."""
+        if (name := part_name(layer)) not in (DECODER, self.part):
+            raise InputError(
+                f"{layer!r} is no layer of this pipeline; use a bend that was trained on it, "
+                f"in a layer of '{DECODER}.' or '{self.part}.'."
+            )
+        return self.pipe.vae.decoder if name == DECODER else self.denoiser
 
     @property
     def tokenizer(self) -> Any:
@@ -189,8 +199,13 @@ class Family(ABC):
         mean, scale = self.mean_and_scale(latents)
         return latents / scale + mean
 
+    @cached_property
+    def device(self) -> torch.device:
+        """Where the pipeline runs. It is kept, since diffusers walks every module to find it."""
+        return torch.empty(0, device=self.pipe._execution_device).device
+
     def _for_vae(self, maps: Tensor) -> Tensor:
-        return (maps[:, :, None] if self.video_vae else maps).to(self.pipe._execution_device)
+        return (maps[:, :, None] if self.video_vae else maps).to(self.device)
 
     def encode(self, images: Tensor) -> Tensor:
         """Images (n, 3, height, width) in [0, 1], as the denoiser's clean input."""
@@ -209,7 +224,7 @@ class Family(ABC):
         if getattr(self.pipe, "safety_checker", None) is None:
             return images
         with torch.no_grad():
-            given = 2 * images - 1, self.pipe._execution_device, self.pipe.dtype
+            given = 2 * images - 1, self.device, self.pipe.dtype
             flags = self.pipe.run_safety_checker(*given)[1]
         if any(flags):
             warnings.warn(BLOCKED, stacklevel=1)

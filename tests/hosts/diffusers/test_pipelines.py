@@ -167,7 +167,7 @@ def test_fused_projections(pipe):
 
 
 def test_textual_inversion_of_several_vectors(pipe):
-    pipe.load_textual_inversion({"<toy>": torch.randn(3, tiny.WIDTH)})
+    tiny.load_textual_inversion(pipe, "<toy>", 3)
     (report,) = check(pipe, "a red <toy> and a blue dog", tokens=[2, 3, 4, 5, 8, 9])
     assert report.objects[0].noun == "<toy>"
 

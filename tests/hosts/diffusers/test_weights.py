@@ -77,7 +77,7 @@ def test_a_long_negative_prompt_counts_to_its_end(pipe):
 
 
 def test_a_textual_inversion_of_two_vectors(pipe):
-    pipe.load_textual_inversion({"<fur>": torch.randn(2, tiny.WIDTH)})
+    tiny.load_textual_inversion(pipe, "<fur>", 2)
     with guide(pipe, objects=["<fur> cat", "blue dog"]) as guidance:
         generate(pipe, ["a (<fur> cat:1.2) and a blue dog"], [0], **QUICK)
     assert planned(guidance) == [2, 3, 4, 7, 8]

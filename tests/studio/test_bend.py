@@ -86,6 +86,9 @@ def test_a_loop_is_exported(visit, remade):
     visit.click("export")
     visit.done("loop", ".gif")
     assert visit.saved("loop", "Save the loop").read_bytes() == remade(visit, "loop").read_bytes()
+    visit.turn_to("Work")
+    for row in (visit.row("Loop of").nth(index) for index in (0, 1)):
+        expect(row.locator("img")).to_have_js_property("naturalWidth", 128)
 
 
 def test_a_photograph_and_a_video(visit, page, remade, tmp_path):

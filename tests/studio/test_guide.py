@@ -82,7 +82,7 @@ def test_an_error_says_what_to_do_here_and_then_clears(visit, page):
 def test_boxes_are_dragged_moved_kept_and_seen(visit, page, remade):
     draw(visit, "a red cat and a blue car")
     drag(visit, (0.1, 0.1), (0.1, 0.1))  # a click draws nothing, now or for the next object
-    visit.choose("objects", "2 blue car")
+    visit.choose("objects", "blue car")
     drag(visit, (0.3, 0.3), (0.3, 0.3))
     expect(page.locator(".box")).to_have_count(0)
     with visit.redrawing("guide"):
@@ -100,14 +100,14 @@ def test_boxes_are_dragged_moved_kept_and_seen(visit, page, remade):
     visit.field("prompt").fill("a red cat and a")
     expect(page.locator(".box")).to_have_count(0)
     visit.field("prompt").press_sequentially(" green truck")
-    expect(page.locator(".box")).to_have_text(["2 green truck"])
+    expect(page.locator(".box")).to_have_text(["green truck"])
     with visit.redrawing("guide"):
         page.locator(".box").press("ArrowUp")
     assert boxes(visit) == {"green truck": [0.45, 0.45, 0.95, 0.9]}
     assert "Your box places 'green truck'." in visit.notes("guide")
 
     page.reload()
-    expect(page.locator(".box")).to_have_text(["2 green truck"])
+    expect(page.locator(".box")).to_have_text(["green truck"])
     draw(visit, "a white bear and a purple apple")
     expect(page.locator(".box")).to_have_count(0)
     assert boxes(visit) == {}
@@ -115,10 +115,10 @@ def test_boxes_are_dragged_moved_kept_and_seen(visit, page, remade):
 
 def test_twins_are_told_apart(visit, page, remade):
     draw(visit, "a cat and a cat")
-    visit.choose("objects", "2 cat")
+    visit.choose("objects", "cat#2")
     with visit.redrawing("guide"):
         drag(visit, (0.5, 0.5), (0.95, 0.95))
-    expect(page.locator(".box")).to_have_text(["2 cat"])
+    expect(page.locator(".box")).to_have_text(["cat#2"])
     assert boxes(visit) == {"cat#2": [0.5, 0.5, 0.95, 0.95]}
     assert np.array_equal(guided(visit), pixels(remade(visit, "guide")))
 

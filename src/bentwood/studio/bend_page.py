@@ -12,6 +12,7 @@ from bentwood.models.card import builtin_card
 from bentwood.studio import widgets as w
 from bentwood.studio.bench import DIFFUSION, GENERATOR
 from bentwood.studio.guide_page import EXAMPLE
+from bentwood.studio.stills import small_copy
 from bentwood.studio.studio import Studio, aside
 from bentwood.workflows.animate import SECONDS, animate
 from bentwood.workflows.hand_bends import hand_bend
@@ -159,6 +160,7 @@ class BendPage:
             out = Path("out", file.name)
             run.show(
                 video=studio.link(file),
+                poster=studio.link(small_copy(file)),
                 saves=[studio.picture("Save the loop", file)],
                 command=bench.command(subject, "animate", [bend], **options, out=out),
             )

@@ -1,7 +1,6 @@
 """The Photo & video tab."""
 
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,41 +9,18 @@ import gradio as gr
 
 from bentwood.bending.material import MaterialModule
 from bentwood.core.errors import BentwoodError, InputError
-from bentwood.core.files import atomic
-from bentwood.media.clips import Clip
-from bentwood.media.images import ENDINGS, LONGEST_SIDE, flattened, open_image, save_image
+from bentwood.media.images import ENDINGS, save_image
 from bentwood.studio import widgets as w
 from bentwood.studio.bench import IN_DECODER, PHOTOGRAPHS
 from bentwood.studio.bend_page import STRONGEST
+from bentwood.studio.stills import VIDEO_ENDINGS, first_image, is_video, small_copy
 from bentwood.studio.studio import Studio
 from bentwood.workflows.jobs import Order, Run
-from bentwood.workflows.photographs import MOST_PIXELS
 from bentwood.workflows.render import render_photo
 from bentwood.workflows.shelf import NO_BEND, Shelved, readable
 from bentwood.workflows.videos import bend_video
 
-VIDEO_ENDINGS = ".avi .gif .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .webm .wmv".split()
 SCALES = 0.5, 2
-
-
-def _is_video(file: Path) -> bool:
-    return file.suffix.lower() in VIDEO_ENDINGS
-
-
-def _first_image(file: Path) -> Any:
-    if not _is_video(file):
-        return open_image(file, most_pixels=MOST_PIXELS)
-    with closing(iter(Clip(file))) as frames:  # type: ignore[type-var]
-        return next(frames).image
-
-
-def _small(source: Path) -> Path:
-    """A copy that any browser shows, which is not so of HEIC or TIFF."""
-    if not (file := source.with_suffix(".small.jpg")).exists():
-        (image := _first_image(source)).thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        with atomic(file) as scratch:
-            flattened(image, "white").save(scratch, "JPEG", quality=92, **image.info)
-    return file
 
 
 class _Bending(NamedTuple):
@@ -97,7 +73,7 @@ class PhotoPage:
 
     def take(self, upload: str) -> list[Any]:
         def checked(file: Path) -> Path:
-            _first_image(file)
+            first_image(file)
             ending = file.suffix.lower()
             known = ending if ending in (*ENDINGS, *VIDEO_ENDINGS) else ".image"
             return self._studio.shelf.take("uploads", file, known)
@@ -131,7 +107,7 @@ class PhotoPage:
         return self._order("photo", "Photograph", values, self._bend_photograph)
 
     def video(self, values: w.Values) -> Order:
-        if not _is_video(Path(values["source"])):
+        if not is_video(Path(values["source"])):
             raise InputError("This is a photograph; choose a video first.")
         return self._order("video", "Video", values, self._bend_video)
 
@@ -139,18 +115,21 @@ class PhotoPage:
         studio, bench, bends = self._studio, self._studio.bench, [given.shelved.file]
         run.advance(0, "Bending")
         photo, notes = given.source, given.notes
-        if is_video := _is_video(photo):
-            save_image(_first_image(photo), photo := run.folder / "first-frame.png", {})
+        if is_frame := is_video(photo):
+            save_image(first_image(photo), photo := run.folder / "first-frame.png", {})
             notes = [*notes, "This is its first frame. When you like it, bend the whole video."]
         made = {"bends": bends, "strength": given.strength, "scale": given.scale}
         made |= bench.loading(given.subject)
         bend = given.shelved.bend.scaled(given.scale).adjusted(given.strength)
         file = render_photo(bench.models[given.subject], bend, photo, None, run.folder, made)
         run.show(
-            pictures=[studio.picture("Before", _small(given.source)), studio.picture("Bent", file)],
+            pictures=[
+                studio.picture("Before", small_copy(given.source)),
+                studio.picture("Bent", file),
+            ],
             saves=[studio.picture("Save the picture", file)],
             notes=notes,
-            is_frame=is_video,
+            is_frame=is_frame,
             command=bench.command(given.subject, "render", bends, photo=photo, **given.flags),
         )
         studio.order_thumbnails(PHOTOGRAPHS)
@@ -165,6 +144,7 @@ class PhotoPage:
         flags = given.flags | {"out": Path("out", file.name)}
         run.show(
             video=studio.link(file),
+            poster=studio.link(small_copy(file)),
             saves=[studio.picture("Save the video", file)],
             command=bench.command(given.subject, "video", [given.source, shelved.file], **flags),
         )

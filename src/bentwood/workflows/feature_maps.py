@@ -1,5 +1,6 @@
 """Images of a generator's layers."""
 
+from itertools import cycle, islice
 from pathlib import Path
 
 import torch
@@ -34,7 +35,7 @@ def glimpses(generator: ImageModel) -> dict[str, Image.Image]:
         cells = _cells(maps[:: max(1, len(maps) // 4)][:4])
         width, height = cells[0].size
         images[name] = page = Image.new("L", (2 * width + 2, 2 * height + 2), "white")
-        for index, cell in enumerate(cells):
+        for index, cell in enumerate(islice(cycle(cells), 4)):  # it may have fewer channels
             page.paste(cell, (index % 2 * (width + 2), index // 2 * (height + 2)))
 
     layers = list_layers(generator, keep)

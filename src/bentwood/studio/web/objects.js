@@ -73,6 +73,14 @@ kinds.objects = class extends Widget {
     this.send([...this.reading.choices]);
   }
 
+  /** Twins are numbered, as in the command. */
+  title(index) {
+    const { choices } = this.reading;
+    const twins = choices.filter(({ text }) => text === choices[index].text);
+    const number = twins.length > 1 ? `#${twins.indexOf(choices[index]) + 1}` : "";
+    return choices[index].text + number;
+  }
+
   marks() {
     const { prompt, spans, error } = this.reading;
     const letters = [...prompt]; // the ranges count code points
@@ -121,7 +129,7 @@ kinds.objects = class extends Widget {
     };
   }
 
-  box({ text, box }, index) {
+  box({ box }, index) {
     const onkeydown = (event) => {
       const [dx, dy] = ARROWS[event.key] ?? [];
       if (event.key === "Delete") this.choose(index, { box: null });
@@ -131,13 +139,13 @@ kinds.objects = class extends Widget {
         box: (event.shiftKey ? resized : moved)(box, dx * SMALLEST, dy * SMALLEST),
       });
     };
-    const ariaLabel = `The box of ${text}. Arrows move it, and with Shift resize it.`;
+    const ariaLabel = `The box of ${this.title(index)}. Arrows move it, and with Shift resize it.`;
     const data = { "data-index": index, "data-focus": `box ${index}`, role: "group", ariaLabel };
     const style = `${hue(index)}; ${placed(box)}`;
     return h(
       "div.box",
       { ...data, style, tabIndex: 0, onkeydown },
-      h("span", {}, `${index + 1} ${text}`),
+      h("span", {}, this.title(index)),
       h("i.corner"),
     );
   }
@@ -148,9 +156,8 @@ kinds.objects = class extends Widget {
       ? h("img", { src: address(picture), alt: "", draggable: false })
       : h("div.blank");
     const boxes = choices.map((choice, index) => choice.box && this.box(choice, index));
-    const name = choices[this.chosen]?.text;
-    const hint = name
-      ? `Drag on the picture to place ${this.chosen + 1}, “${name}”.`
+    const hint = choices.length
+      ? `Drag on the picture to place “${this.title(this.chosen)}”.`
       : "The prompt has no object to place.";
     return h(
       "div.placing",
@@ -187,7 +194,7 @@ kinds.objects = class extends Widget {
     return h(
       "div.object",
       { style: hue(index) },
-      h("div", {}, h("label", {}, radio, h("mark", {}, `${index + 1} ${choice.text}`)), boxing),
+      h("div", {}, h("label", {}, radio, h("mark", {}, this.title(index))), boxing),
       h(
         "div.uses",
         {},
@@ -219,7 +226,7 @@ kinds.objects = class extends Widget {
       ["canvas", [picture, choices, this.chosen], () => this.canvas(picture)],
       ...choices.map((choice, index) => [
         index,
-        [choice, index === this.chosen, choices.length, bends, studio.news.loras],
+        [choice, this.title(index), index === this.chosen, choices.length, bends, studio.news.loras],
         () => this.row(choice, index, bends),
       ]),
     ]);

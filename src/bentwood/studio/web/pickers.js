@@ -78,7 +78,7 @@ kinds.layers = class extends Widget {
       ];
     });
     const title = () =>
-      h("h3", {}, "The layer to bend. The first change surfaces, and the last change forms.");
+      h("h3", {}, "The layer to bend. Those at the top change textures; those below, shapes.");
     this.fill([["title", null, title], ...cards]);
   }
 };

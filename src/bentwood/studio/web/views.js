@@ -191,13 +191,13 @@ kinds.message = class extends Widget {
 
 kinds.work = class extends Widget {
   row(job) {
-    const picture = job.result.pictures?.at(-1);
+    const picture = job.result.poster ?? job.result.pictures?.at(-1)?.file;
     const open = () => reach(job.kind, (view) => view.open(job.id));
     return h(
       "article",
       { "data-job": job.id },
       picture
-        ? h("img", { src: address(picture.file), alt: "", loading: "lazy" })
+        ? h("img", { src: address(picture), alt: "", loading: "lazy" })
         : h("div.blank", {}, job.result.video && "▶"),
       h("div.about-job", {}, h("h3", {}, job.title), standing(job, this)),
       h("div.buttons", {}, TABS[job.kind] && action("Open", open), saving(job.result)),

@@ -1,10 +1,11 @@
 """Time every feature through the library, the command line and the page, at two sizes.
 
-    python -m benchmarks.interfaces [FEATURE ...] [--only library page] [--runs 3] [--small]
+    python -m benchmarks.interfaces [ROW ...] [--only library page] [--runs 3] [--small]
 
 The library's models are loaded beforehand, as the page's are, and it writes the same files. A
-command's time includes its start. The page's runs from the action until the result shows in
-Chromium. The interfaces take turns, and each cell is the median of the runs.
+command's time includes its start. In the shell, which is timed at the smaller size, it includes
+loading the models. The page's runs from the action until the result shows in Chromium. The
+interfaces take turns, and each cell is the median of the runs.
 """
 
 import argparse
@@ -14,8 +15,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import chdir
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, partial
@@ -23,34 +24,49 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import BrowserContext, sync_playwright
+from safetensors.torch import save_file
 
 import bentwood
 from benchmarks import page_actions as page
+from benchmarks.commands import shell
 from benchmarks.page_actions import timed, unused
 from benchmarks.quality import cases
 from bentwood.core.messages import quiet_libraries
 from bentwood.evaluation.detectors import DetectorTest
+from bentwood.evaluation.export import export
 from bentwood.evaluation.study.study import Study
 from bentwood.media.clips import Frame
 from bentwood.media.video import write_video
 from bentwood.models import PHOTO_BENDS
+from bentwood.models.card import FOLDER
 from bentwood.prompts import parser
 from bentwood.workflows.generate import Generation
 from bentwood.workflows.render import render, render_photo
 from bentwood.workflows.settings import GenerationSettings
+from tests.fixtures import single_files, stylegan
 from tests.fixtures.browsing import Visit, studio
 
-INTERFACES = "library", "command", "page"
+INTERFACES = "library", "command", "shell", "page"
+START = "start"
+STOCK_SCRIPT = """
+import diffusers, torch
+pipe = diffusers.DiffusionPipeline.from_pretrained({folder!r}, torch_dtype=torch.float32)
+pipe({prompt!r}, num_inference_steps=1).images[0].save("stock.png")
+"""
 PROMPT, PETS = "a green truck and a purple bear", "a red cat and a blue dog"
 GLASS, SCENE_GLASS, MATERIAL = "builtin:glass", "builtin:scene-glass", f"builtin:{PHOTO_BENDS[0]}"
 LORAS = {"cat": "builtin:ada", "dog": "builtin:bo"}
+FOUR = [case.prompt for case in cases(4, 2, 7)]  # as in `prompts(4)`
 DRAW = "generate --model=builtin --compare --explain"
 pipe = cache(partial(bentwood.load_pipeline, "builtin"))
 generator = cache(partial(bentwood.load_generator, "builtin"))
 autoencoder = cache(partial(bentwood.load_autoencoder, "builtin"))
 critic = cache(lambda: bentwood.Critic(bentwood.models.DEFAULT_CRITIC))
 bend = cache(bentwood.load_bend)
+evaluations: dict[int, Path] = {}  # the latest folder of each size
+pickle = cache(partial(stylegan.tensorflow_pickle, Path("stylegan2.pkl"), 256))
+stylegan2 = cache(lambda: bentwood.load_generator(pickle()))
 
 
 def fresh(ending: str = "") -> Path:
@@ -93,14 +109,43 @@ def clip(frames: int) -> Path:
     return file
 
 
+@cache
+def sketch() -> str:
+    blotches(64, 64).save("sketch.png")
+    return "sketch.png"
+
+
+def checkpoint(_: int) -> Path:
+    """The built-in model's denoiser, as a single file."""
+    weights = single_files.denoiser(pipe(), single_files.DENOISER)
+    save_file(weights, file := fresh(".safetensors"))
+    return file
+
+
 def generate(prompt: str, number: int = 1, sheets: bool = True, **options) -> None:
     jobs = [GenerationSettings(prompt, seed, model="builtin", **options) for seed in range(number)]
     list(Generation(jobs, fresh(), sheets, sheets, pipe=pipe()))
 
 
+def from_checkpoint(file: Path) -> None:
+    list(
+        Generation([GenerationSettings(PROMPT, model=str(file), base="builtin", steps=20)], fresh())
+    )
+
+
+def turn_stylegan2(number: int) -> None:
+    turned = bentwood.hand_bend(stylegan2(), "rotate", 30)
+    list(render(stylegan2(), turned, range(number), [0.7], fresh(), "", {}, True))
+
+
 def evaluate(number: int) -> Path:
     outcome = bentwood.evaluate(pipe(), prompts(number), fresh(), methods=["guided"], critic=None)
+    evaluations[number] = outcome.report.parent
     return outcome.report.parent
+
+
+def evaluated(number: int) -> Path:
+    return evaluations.get(number) or evaluate(number)
 
 
 @dataclass(frozen=True)
@@ -110,10 +155,16 @@ class Feature:
     unit: str
     size: int
     library: Callable | None
-    command: str | None  # {0} is that input, {out} a new name, and {four} a file of prompts
+    command: str | None  # {0} is that input; `words_of` has the other names
     page: Callable | None = None  # gives the seconds
     make: Callable = int
     grows: bool = True
+    load: Callable | None = None  # loads the library's models; by default, a first run does
+
+    def has(self, interface: str) -> bool:
+        if interface == "shell":  # it saves nothing where there is no model
+            return bool(self.command and self.library)
+        return bool(getattr(self, interface))
 
 
 FEATURES = {
@@ -136,21 +187,21 @@ FEATURES = {
     ),
     "object-bend": Feature(
         "steps",
-        20,
+        10,
         lambda n: generate(PROMPT, steps=n, bends={"bear": SCENE_GLASS}),
         f"{DRAW} '{PROMPT}' --bend=bear={SCENE_GLASS} --steps {{0}} --out {{out}}",
         lambda visit, n: page.guide(visit, PROMPT, n, bear=("Bend", SCENE_GLASS)),
     ),
     "object-loras": Feature(
         "steps",
-        20,
+        10,
         lambda n: generate(PETS, steps=n, object_loras=LORAS),
         f"{DRAW} '{PETS}' --lora=cat=builtin:ada --lora=dog=builtin:bo --steps {{0}} --out {{out}}",
         lambda visit, n: page.guide(visit, PETS, n, **{k: ("LoRA", v) for k, v in LORAS.items()}),
     ),
     "generate": Feature(
         "pictures",
-        4,
+        1,
         lambda n: generate(PROMPT, n, sheets=False),
         f"generate '{PROMPT}' --model=builtin --count {{0}} --out {{out}}",
     ),
@@ -159,6 +210,20 @@ FEATURES = {
         1,
         lambda n: generate(PROMPT, n, sheets=False, hires=2),
         f"generate '{PROMPT}' --model=builtin --hires 2 --count {{0}} --out {{out}}",
+    ),
+    "img2img": Feature(
+        "pictures",
+        1,
+        lambda n: generate(PROMPT, n, sheets=False, image=sketch()),
+        f"generate '{PROMPT}' --model=builtin --image {{sketch}} --count {{0}} --out {{out}}",
+    ),
+    "single-file": Feature(
+        "picture",
+        1,
+        from_checkpoint,
+        f"generate '{PROMPT}' --model {{0}} --base=builtin --steps=20 --out {{out}}",
+        make=checkpoint,
+        grows=False,
     ),
     "layers": Feature(
         "list",
@@ -175,12 +240,27 @@ FEATURES = {
         page.slider,
     ),
     "render-in-training": Feature("pictures", 4, None, None, page.slider_in_training, grows=False),
+    "stylegan2": Feature(
+        "pictures",
+        4,
+        turn_stylegan2,
+        "bend render --generator={pickle} --op=rotate=30 --sweep=1 --singles --count={0}"
+        " --out {out}",
+    ),
     "train": Feature(
         "steps",
-        3,
+        1,
         lambda n: bentwood.train_bend(generator(), "stained glass", critic=critic(), steps=n),
         "bend train 'stained glass' --generator=builtin --steps {0} --out {out}",
         page.train,
+    ),
+    "material": Feature(
+        "steps",
+        1,
+        lambda n: bentwood.train_bend(autoencoder(), "stained glass", critic=critic(), steps=n),
+        "bend train 'stained glass' --autoencoder=builtin --steps {0} --out {out}",
+        partial(page.train, subject="Photographs"),
+        load=lambda: (autoencoder(), critic()),
     ),
     "photograph": Feature(
         "thousand pixels",
@@ -192,14 +272,14 @@ FEATURES = {
     ),
     "folder": Feature(
         "photographs",
-        2,
+        1,
         lambda folder: bentwood.bend_folder(autoencoder(), bend(MATERIAL), folder, fresh()),
         f"bend render {MATERIAL} --autoencoder=builtin --photo {{0}} --out {{out}}",
         make=photos,
     ),
     "video": Feature(
         "frames",
-        8,
+        2,
         lambda file: bentwood.bend_video(autoencoder(), bend(MATERIAL), file, fresh(".mp4")),
         f"bend video {{0}} {MATERIAL} --autoencoder=builtin --out {{out}}.mp4",
         page.video,
@@ -207,61 +287,74 @@ FEATURES = {
     ),
     "loop": Feature(
         "seconds",
-        2,
+        1,
         lambda n: bentwood.animate(generator(), bend(GLASS), fresh(".mp4"), seconds=n),
         f"bend animate {GLASS} --seconds {{0}} --out {{out}}.mp4",
         page.loop,
     ),
     "detector-train": Feature(
         "steps",
-        16,
-        lambda n: bentwood.train_detector(pipe(), fresh() / "d", prompts=[PROMPT], steps=n),
+        4,
+        lambda n: bentwood.train_detector(pipe(), fresh() / "d", prompts=FOUR, steps=n),
         "detector train --model=builtin --prompts {four} --steps {0} --out {out}/d",
     ),
     "detector-eval": Feature(
         "runs",
-        4,
-        lambda n: DetectorTest({}, None, [PROMPT], runs=n).run(pipe(), {}),
+        2,
+        lambda n: DetectorTest({}, None, FOUR, runs=n).run(pipe(), {}),
         "detector eval --model=builtin --prompts {four} --runs {0} --out {out}",
     ),
     "eval": Feature(
         "prompts",
-        4,
+        2,
         lambda file: evaluate(int(file.stem)),
         "eval --model=builtin --prompts {0} --method=guided --critic=none --out {out}",
         make=prompts,
     ),
+    "export": Feature(
+        "prompts",
+        2,
+        lambda folder: export(folder, "compbench", fresh()),
+        "export {0} --layout=compbench --out {out}",
+        make=evaluated,
+    ),
     "study": Feature(
         "pairs",
-        4,
+        2,
         lambda folder: Study(folder).begin(),
         "study {0} --results",
         page.study,
-        cache(evaluate),
+        evaluated,
     ),
 }
 
 
-def run_command(template: str, given) -> None:
-    names = {"out": fresh(), "four": prompts(4)}
-    words = [word.format(given, **names) for word in shlex.split(template)]
-    subprocess.run([sys.executable, "-m", "bentwood", *words], check=True, capture_output=True)
+def run_python(*words: str) -> None:
+    if (done := subprocess.run([sys.executable, *words], capture_output=True)).returncode:
+        raise SystemExit(done.stderr.decode())
 
 
-def row(name: str, options: argparse.Namespace, visit: Callable[[], Visit]) -> str:
+def words_of(feature: Feature, given) -> list[str]:
+    names = {"out": fresh(), "four": prompts(4), "sketch": sketch(), "pickle": pickle()}
+    return [word.format(given, **names) for word in shlex.split(feature.command)]
+
+
+def row(name: str, options: argparse.Namespace, visit: Callable, in_shell: Callable) -> str:
     feature = FEATURES[name]
     sizes = [feature.size, 10 * feature.size][: 1 + (feature.grows and not options.small)]
     measures = {
         "library": lambda given: timed(feature.library, given),
-        "command": lambda given: timed(run_command, feature.command, given),
+        "command": lambda given: timed(run_python, "-m", "bentwood", *words_of(feature, given)),
+        "shell": lambda given: timed(in_shell, words_of(feature, given)),
         "page": lambda given: feature.page(visit(), given),
     }
-    times = {each: [] for each in options.only if getattr(feature, each)}
+    times = {each: [] for each in options.only if feature.has(each)}
     if "library" in times:
-        feature.library(feature.make(feature.size))  # loads its models
+        (feature.load or partial(feature.library, feature.make(feature.size)))()
     for _ in range(options.runs):
         for each, runs in times.items():
-            runs.append([measures[each](feature.make(size)) for size in sizes])
+            own = sizes[:1] if each == "shell" else sizes
+            runs.append([measures[each](feature.make(size)) for size in own])
     cells = [
         " / ".join(f"{seconds:.2f}" for seconds in np.median(times[each], 0))
         if each in times
@@ -271,34 +364,57 @@ def row(name: str, options: argparse.Namespace, visit: Callable[[], Visit]) -> s
     return f"| {name} | {' / '.join(map(str, sizes))} {feature.unit} | {' | '.join(cells)} |"
 
 
+def starts(runs: int) -> Iterator[str]:
+    """Whole processes, in turns."""
+    script = STOCK_SCRIPT.format(folder=str(FOLDER), prompt=PROMPT)
+    one_step = "generate", PROMPT, "--model=builtin", "--steps=1", "--out"
+    programs = {
+        "`import bentwood`": lambda: ("-c", "import bentwood"),
+        "`import torch`": lambda: ("-c", "import torch"),
+        "One step, by a script with diffusers alone": lambda: ("-c", script),
+        "One step, by `bentwood generate`": lambda: ("-m", "bentwood", *one_step, str(fresh())),
+    }
+    times = [[timed(run_python, *words()) for words in programs.values()] for _ in range(runs)]
+    yield "| Process | Seconds |\n|---|---|"
+    for name, seconds in zip(programs, np.median(times, 0), strict=True):
+        yield f"| {name} | {seconds:.2f} |"
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("features", nargs="*", help=", ".join(FEATURES))
+    arguments.add_argument("rows", nargs="*", help=", ".join([START, *FEATURES]))
     arguments.add_argument("--only", nargs="+", choices=INTERFACES, default=INTERFACES)
     arguments.add_argument("--runs", type=int, default=1)
     arguments.add_argument("--small", action="store_true", help="Leave out the larger size.")
     options = arguments.parse_args()
-    if unknown := set(options.features) - set(FEATURES):
-        arguments.error(f"There is no feature {min(unknown)}.")
+    rows = options.rows or [START, *FEATURES]
+    if unknown := set(rows) - {START, *FEATURES}:
+        arguments.error(f"There is no row {min(unknown)}.")
     quiet_libraries()
-    importing = [sys.executable, "-c", "import bentwood"]
-    print("| Feature | Sizes | Library | Command | Page |\n|---|---|---|---|---|")
-    print(f"| import | 1 run | {timed(subprocess.check_call, importing):.2f} | | |", flush=True)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        chdir(folder),
-        sync_playwright() as playwright,
-        studio(os.curdir) as address,
-    ):
-        context = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), ExitStack() as stack:
+
+        @cache
+        def browser() -> tuple[BrowserContext, str]:
+            chromium = stack.enter_context(sync_playwright()).chromium
+            context = chromium.launch(executable_path=shutil.which("chromium")).new_context()
+            return context, stack.enter_context(studio(os.curdir))
 
         def visit() -> Visit:
+            context, address = browser()
             for opened in context.pages:
                 opened.close()
             return Visit(context.new_page(), address)
 
-        for name in options.features or FEATURES:
-            print(row(name, options, visit), flush=True)
+        if START in rows:
+            print(*starts(options.runs), "", sep="\n", flush=True)
+        if not (features := [name for name in rows if name != START]):
+            return
+        in_shell = stack.enter_context(shell())
+        if "shell" in options.only:
+            in_shell(words_of(FEATURES["guide"], 1))  # the first command imports the libraries
+        print("| Feature | Sizes | Library | Command | Shell | Page |\n" + "|---" * 6 + "|")
+        for name in features:
+            print(row(name, options, visit, in_shell), flush=True)
 
 
 if __name__ == "__main__":

@@ -58,8 +58,11 @@ def slider(visit: Visit, number: int) -> float:
     return float(np.median([_shown(visit, "sheet", dial.press, "ArrowLeft") for _ in range(9)]))
 
 
-def train(visit: Visit, steps: int) -> float:
+def train(visit: Visit, steps: int, subject: str = "Generator") -> float:
     """The first one also waits for the training's process to start."""
+    visit.tab("Train")
+    if subject != "Generator":
+        _shown(visit, "maps", visit.choose, "trained", subject)
     _at_rest(visit, "Train")
     visit.field("target").fill(f"stained glass {unused()}")
     return _shown(visit, "training", visit.enter, "train-steps", steps)

@@ -1,12 +1,18 @@
 """bentwood as it is installed, away from its checkout."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import tomllib
+import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.fixtures.inputs import ROOT
 
@@ -27,14 +33,37 @@ def call(*words, **options):
     ).stdout
 
 
+def needed(requirements, extras=("",), found=None):
+    """The installed distributions that these requirements bring, at any depth."""
+    found = {} if found is None else found
+    for each in map(Requirement, requirements or ()):
+        applies = not each.marker or any(each.marker.evaluate({"extra": e}) for e in extras)
+        if applies and (key := (each.name, *sorted(each.extras))) not in found:
+            found[key] = metadata.distribution(each.name)
+            needed(found[key].requires, ("", *each.extras), found)
+    return found.values()
+
+
+def bare_environment(folder):
+    """A new one, with links to the declared dependencies alone, which are 6 GB to download."""
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    for package in needed(declared):
+        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (site / name).exists():
+                (site / name).symlink_to(package.locate_file(name))
+    return site
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_offline_and_writes_only_its_sheets(source, tmp_path):
-    clone, site, desk = (tmp_path / name for name in ("clone", "site", "desk"))
+    clone, home, desk = (tmp_path / name for name in ("clone", "venv", "desk"))
     shutil.copytree(ROOT / "src", clone / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE", ".gitignore"):
         shutil.copy(ROOT / name, clone)
-    pip = sys.executable, "-m", "pip"
+    pip, python = (sys.executable, "-m", "pip"), home / "bin/python"
     if source == "wheel":
         call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone)
         (package,) = tmp_path.glob("*.whl")
@@ -43,18 +72,25 @@ def test_the_demo_runs_offline_and_writes_only_its_sheets(source, tmp_path):
         for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
             call(*git, *words)
         package = f"git+{clone.as_uri()}"
-    call(*pip, "install", "--no-deps", "--target", site, package)
+    site = bare_environment(home)
+    install = *pip, "--python", python, "install", "--quiet", package
+    unset = {"env": os.environ | {"PYTHONPATH": ""}}
+    # An upgrade would delete the linked files, so first see that pip plans none.
+    plan = json.loads(call(*install, "--dry-run", "--report=-", **unset))
+    assert [each["metadata"]["name"] for each in plan["install"]] == ["bentwood"]
+    call(*install, **unset)
     shutil.rmtree(clone)
     (site / "sitecustomize.py").write_text(OFFLINE)
     desk.mkdir()
 
-    env = {"PATH": os.environ["PATH"], "PYTHONPATH": site, "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {"PATH": os.environ["PATH"], "PYTHONDONTWRITEBYTECODE": "1"}
     options = {"cwd": desk, "env": env | {"HOME": desk, "TMPDIR": desk}}
-    where = call(sys.executable, "-c", "import bentwood; print(bentwood.__file__)", **options)
-    assert Path(where.strip()).is_relative_to(site)
+    probe = "import bentwood, sitecustomize; print(bentwood.__file__, sitecustomize.__file__)"
+    assert all(Path(f).is_relative_to(site) for f in call(python, "-c", probe, **options).split())
+    assert not list(site.glob("gradio*"))
     assert (site / "bentwood/studio/web/page.css").is_file()
     before = set(tmp_path.rglob("*"))
-    sheets = call(site / "bin/bentwood", "demo", "--out", "sheets", **options).split()
+    sheets = call(home / "bin/bentwood", "demo", "--out", "sheets", **options).split()
     assert len(sheets) == 4
     assert set(tmp_path.rglob("*")) - before == {desk / name for name in ("sheets", *sheets)}
 

@@ -72,7 +72,7 @@ class Bench:
         if subjects := tuple(subject for subject in SUBJECTS if self._fits(bend, subject)):
             return subjects
         raise InputError(
-            f"This bend was made for another model, {bend.origin.name}; start the studio with "
+            f"This bend was made for another model, {bend.made_for}; start the studio with "
             "that one, or train a bend here."
         )
 

@@ -42,7 +42,7 @@ def open_model(
     ):
         flag = "--model" if bend.part else "--generator" if named else "--factory"
         flag = "--autoencoder" if _own_model(bend)[2] else flag
-        raise InputError(f"This bend was made for {bend.origin.name}; name that with {flag}.")
+        raise InputError(f"This bend was made for {bend.made_for}; name that with {flag}.")
     if bend and not named:
         name, model, autoencoder = _own_model(bend)
     if not name and (truncation is not None or label is not None):

@@ -33,7 +33,7 @@ def _stages(bend: Bend, fits: bool, part: Any, layers: Mapping[str, str]) -> lis
     """Frozen, and under the names that they are attached by."""
     if not fits:
         raise InputError(
-            f"This bend was made for another model, {bend.origin.name}; use that one, or, for a "
+            f"This bend was made for another model, {bend.made_for}; use that one, or, for a "
             "fine-tune or a quantised copy of it, turn force on."
         )
     stages = bend.moved_to(part).stages_for(part)

@@ -4,6 +4,7 @@ import gc
 import io
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ import pytest
 from tests.fixtures.inputs import pixels
 
 FACTORY = """
-import atexit, sys
+import atexit, sys, zipfile
 from tests.fixtures.small import generator
 
 log = open("log.txt", "w")
 log.write("never closed")
-sys.kept = log
+archive = zipfile.ZipFile("log.zip", "w")
+archive.writestr("a", "never closed")
+sys.kept = log, archive
 atexit.register(print, "handled")
 """
 
@@ -68,3 +71,4 @@ def test_the_process_ends_quietly_with_its_status_and_loses_nothing(tmp_path, re
     assert done.stdout.endswith("handled\n")
     assert "No such command" in done.stderr.splitlines()[-1]
     assert (tmp_path / "log.txt").read_text() == "never closed"
+    assert zipfile.Path(tmp_path / "log.zip", "a").read_text() == "never closed"

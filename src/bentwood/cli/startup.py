@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from bentwood.core.messages import quiet_libraries
 
-_BUFFERED = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+_WRITERS = io.BufferedWriter, io.BufferedRandom
 
 
 def prepare_process() -> None:
@@ -25,12 +25,14 @@ def prepare_process() -> None:
 def skip_teardown(status: int) -> None:
     """As the last exit handler, it saves the second that Python takes to free torch's modules.
 
-    Files that are still open, such as the log of a user's method, are flushed first.
+    Not if a file is still open, such as the log of a user's method: only teardown finishes that.
     """
     if "torch" not in sys.modules:
         return
     gc.unfreeze()
-    for file in [each for each in gc.get_objects() if type(each) in _BUFFERED]:
-        with suppress(OSError, ValueError):  # it is closed, or its pipe is
-            file.flush()
-    os._exit(status)
+    with suppress(OSError, ValueError):  # a closed pipe, or a writer that is on no file
+        writers = (each for each in gc.get_objects() if type(each) in _WRITERS)
+        if all(each.closed or each.fileno() <= 2 for each in writers):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)

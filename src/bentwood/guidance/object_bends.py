@@ -18,14 +18,17 @@ OWN_SHARE = 0.5  # and how much of the strongest rival's, there
 SAME = 0.99  # the correlation at which two latents are one, whatever their scaling
 
 
+def _stands_out(detection: DetectionStep, index: int) -> bool:
+    own, mask = detection.maps[index], detection.regions.masks[index]
+    return bool(mask.any() and not mask.all() and own[mask].mean() > CONTRAST * own[~mask].mean())
+
+
 def shows(detection: DetectionStep, index: int) -> bool:
     """Whether the object stands out in its mask: a detector gives every noun some region."""
-    maps, mask = detection.maps, detection.regions.masks[index]
-    if detection.regions.missing[index] or not mask.any() or mask.all():
+    if detection.regions.missing[index] or not _stands_out(detection, index):
         return False
-    inside = saliency(maps)[:, mask].mean(1)
-    stands_out = maps[index][mask].mean() > CONTRAST * maps[index][~mask].mean()
-    return bool(stands_out and inside[index] >= OWN_SHARE * inside.max())
+    inside = saliency(detection.maps)[:, detection.regions.masks[index]].mean(1)
+    return bool(inside[index] >= OWN_SHARE * inside.max())
 
 
 def _found(session: Session, image: int, key: str) -> tuple[int, DetectionStep] | None:
@@ -37,8 +40,9 @@ def _found(session: Session, image: int, key: str) -> tuple[int, DetectionStep] 
 def _bodies(detection: DetectionStep) -> NDArray[np.bool_]:
     """Every object's cells. One seldom fills the user's box, so its map says where in it."""
     masks, salient = detection.regions.masks.copy(), saliency(detection.maps)
-    for index in np.flatnonzero(detection.regions.drawn):
-        masks[index] &= foreground(salient[index])
+    for index, is_drawn in enumerate(detection.regions.drawn):
+        if is_drawn and _stands_out(detection, index):
+            masks[index] &= foreground(salient[index])
     return masks
 
 

@@ -166,7 +166,7 @@ def pipeline_part(
             f"noise has no effect on the decoder; add layer={family.part!r}, or drop it."
         )
     levels = _checked(NOISE if noise is None else noise)
-    moves = is_offloaded(family.denoiser) and family.device.type != "cpu"
+    moves = is_offloaded(family.denoiser) and pipe._execution_device.type != "cpu"
     if next(family.denoiser.parameters()).is_meta or (in_denoiser and moves):
         raise UnsupportedError(
             "Offload moves weights away before the backward pass; make the bend without it."

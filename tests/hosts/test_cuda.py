@@ -15,8 +15,8 @@ from bentwood import Settings, guide, load_bend, load_pipeline
 from bentwood.core.devices import DTYPES
 from bentwood.detection.attention import Attention
 from bentwood.guidance import joint
+from tests.fixtures.masked_bends import a_bend
 from tests.fixtures.tiny_transformers import BOXES, FAMILIES, run_small
-from tests.hosts.test_device import a_bend
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),

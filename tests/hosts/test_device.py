@@ -9,21 +9,16 @@ import numpy as np
 import pytest
 import torch
 
-from bentwood import Bend, Settings, guide, hand_bend, load_bend, train_bend
-from bentwood.bending.layers import Layer
-from bentwood.bending.operations import Operation
-from bentwood.bending.stage import Stage
+from bentwood import Settings, guide, hand_bend, load_bend, train_bend
 from bentwood.guidance.session import Session
-from bentwood.hosts.diffusers.families import family_of
 from tests.fixtures import small
+from tests.fixtures.masked_bends import a_bend
 from tests.fixtures.plain_host import PlainHost
 from tests.fixtures.pretend_device import DEVICE, DeviceError, PretendDevice
 from tests.fixtures.probes import refused
-from tests.fixtures.tiny import PROMPT
 from tests.fixtures.tiny_transformers import BOXES, FAMILIES, run_small
 
 HOSTS = FAMILIES | {"plain-torch": PlainHost}
-SAMPLING = {"height": 16, "width": 16, "num_inference_steps": 2}
 
 
 @pytest.fixture
@@ -83,21 +78,6 @@ def test_the_device_counts_transfers(device, work, reads, uploads):
     work(torch.ones(3, device=DEVICE))
     assert (len(device.reads), len(device.uploads)) == (reads, uploads)
     assert all(line.startswith(__name__) for line in device.reads + device.uploads)
-
-
-def a_bend(pipe, part):
-    """One that is kept to a mask and to some channels, which both start on the host."""
-    if isinstance(pipe, PlainHost):
-        bend = Bend(None, (Stage(Layer("out", "", (16, 8, 12)), Operation("invert", [])),))
-    else:
-        layer = family_of(pipe).part if part == "denoiser" else None
-        options = {"steps": 1, "batch": 1, "hidden": 4, "samples": [PROMPT], "sampling": SAMPLING}
-        with (  # both take long, and are the same for every family
-            mock.patch("bentwood.hosts.diffusers.sampling.MOST_IMAGES", 1),
-            mock.patch("bentwood.bending.canvas.CanvasModule.calibrate"),
-        ):
-            bend = train_bend(pipe, small.redness, layer=layer, structure=0, variety=0, **options)
-    return bend.adjusted(channels=[0, 1], mask=np.ones((4, 4)))
 
 
 def guided(pipe, **options):

@@ -19,7 +19,7 @@ log = open("log.txt", "w")
 log.write("never closed")
 archive = zipfile.ZipFile("log.zip", "w")
 archive.writestr("a", "never closed")
-sys.kept = log, archive
+sys.kept = log
 atexit.register(print, "handled")
 """
 

@@ -13,8 +13,10 @@ demo: $(READY)
 test: $(READY)
 	$(call QUICK,$(BIN))
 
+# In the files' own order. By default those with few tests, which take longest, would run last.
 test-slow: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n auto --maxprocesses 4 --dist loadfile \
+		--no-loadscope-reorder
 
 test-oldest: $(OLDEST)/ready
 	$(call QUICK,$(OLDEST)/bin)

@@ -126,6 +126,7 @@ def test_a_killed_run_resumes_to_the_same_bend(cli, clip, tmp_path, stop, code):
     assert load_bend(file).checksum == load_bend("whole.safetensors").checksum
 
 
+@pytest.mark.slow
 def test_playing_a_gans_bend_and_the_study_need_no_diffusers(tmp_path):
     words = ["bend", "render", "builtin:glass", "--count=1", "--sweep=1", f"--out={tmp_path}"]
     code = f"import sys; from bentwood.cli.app import run; assert run({words}) == 0; "

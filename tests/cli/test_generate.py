@@ -50,6 +50,7 @@ def test_a_picture_carries_the_settings_that_remake_it(cli, builtin):
     assert np.array_equal(generate_image(builtin, GenerationSettings(**settings))[0], pixels(file))
 
 
+@pytest.mark.slow
 def test_each_option_changes_the_picture(cli):
     options = [
         [],

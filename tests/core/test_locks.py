@@ -26,6 +26,7 @@ WORK = {  # what each does before its result is on disk
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_the_second_run_is_refused_and_the_first_ends_well(name, cli, clip, monkeypatch, tmp_path):
     Path("p.txt").write_text("a red cat and a blue dog")
     words, work = (

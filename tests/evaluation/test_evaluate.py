@@ -67,6 +67,7 @@ def test_a_spreadsheet_gives_the_clean_files_result(cli, tmp_path):
     assert first == second  # any other prompts or seeds would have been refused
 
 
+@pytest.mark.slow
 def test_a_bad_method_scores_badly(builtin, clip, tmp_path, monkeypatch):
     class Deaf(Method):
         def generate(self, pipe, cases, *args, **options):

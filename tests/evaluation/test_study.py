@@ -97,6 +97,7 @@ def choices(server):
     return [server.study.view("one", n)["choice"] for n in range(server.study.tally().votes)]
 
 
+@pytest.mark.slow
 def test_any_vote_can_be_reached_and_changed_after_a_reload(page, server):
     a, b, c, d, _ = order(server)
     enter(page, server.url, "one")
@@ -113,6 +114,7 @@ def test_any_vote_can_be_reached_and_changed_after_a_reload(page, server):
     assert shown(page) == (d, None)
 
 
+@pytest.mark.slow
 def test_a_changed_vote_leads_to_the_pair_after_it(page, server):
     _, _, c, d, _ = order(server)
     enter(page, server.url, "one")
@@ -127,6 +129,7 @@ def test_a_changed_vote_leads_to_the_pair_after_it(page, server):
     "target", ["button[data-choice=left]", pytest.param("#left", marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("device", ["page", "phone"])
+@pytest.mark.slow
 def test_a_double_click_or_tap_is_one_vote(server, request, device, target):
     page = request.getfixturevalue(device)
     hit = page.touchscreen.tap if device == "phone" else page.mouse.click
@@ -280,6 +283,7 @@ def real_server(real):
         yield made
 
 
+@pytest.mark.slow
 def test_two_raters_vote_blind(page, real_server, real, cli):
     heard, sides, prompts = [], [], []
     page.on("response", lambda reply: heard.append(f"{reply.url} {reply.headers}"))

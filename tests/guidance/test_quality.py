@@ -46,6 +46,7 @@ def test_the_judge_rejects_damaged_things():
     assert verdicts(wanted, pictures).mean() < 0.15
 
 
+@pytest.mark.slow
 def test_the_demo_shows_failures_that_guidance_removes(builtin):
     todo = [cases_for([prompt], seed=seed)[0] for prompt, seed in builtin_card().demo]
     assert not verdicts(todo, images_of(builtin, todo, None)).any()

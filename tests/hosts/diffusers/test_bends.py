@@ -71,6 +71,7 @@ def traces(pipe):
         lambda: tiny.sd().to(torch.bfloat16),
     ],
 )
+@pytest.mark.slow
 def test_a_bend_learns_works_at_another_size_and_leaves_no_trace(make, layer, tmp_path):
     pipe = make()
     stock, before = pictures(pipe), (pipeline_digest(pipe), traces(pipe))
@@ -265,6 +266,7 @@ def test_each_object_gets_its_own_bend_in_a_mixed_batch(builtin):
 @pytest.mark.parametrize(
     ("layer", "strength", "ratio"), [(None, 1, 10), (None, 0, 10), ("unet", 1, 3)]
 )
+@pytest.mark.slow
 def test_the_neighbour_is_left_alone(builtin, layer, strength, ratio):
     bend = load_bend("builtin:scene-glass")
     if layer:

@@ -76,6 +76,7 @@ def test_calls_do_not_affect_each_other(pipe):
 
 
 @pytest.mark.parametrize("options", [{}, {"preset": "paper"}, {"boxes": {"dog": (0, 0, 0.4, 1)}}])
+@pytest.mark.slow
 def test_an_image_does_not_depend_on_its_batch_mates(pipe, options):
     prompts = [PROMPT, "a bear", "a pear, a white car and two tigers"]
     with guide(pipe, **options) as guidance:

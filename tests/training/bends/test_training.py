@@ -37,6 +37,7 @@ def stop_at(step):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.slow
 def test_training_lowers_a_loss_on_unseen_seeds(generator, dtype):
     generator.module.to(dtype)
     before = small.redness(generator.pictures(range(4)))
@@ -102,6 +103,7 @@ def test_drawing_again_to_save_memory_changes_nothing(generator, critic, monkeyp
 
 
 @pytest.mark.parametrize("options", [{"preset": "paper"}, {"sort": "width", "coordinates": "xyr"}])
+@pytest.mark.slow
 def test_a_large_layer_learns_the_same_in_bf16(clip, options):
     generator, losses = load_generator("builtin", device="cpu"), []
     options = options | {"critic": clip, "layer": "layers.4.0", "steps": 3, "batch": 2, "hidden": 8}
@@ -157,6 +159,7 @@ def test_a_nan_keeps_the_last_good_bend(generator, tmp_path, spoil):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.slow
 def test_each_option_changes_the_bend(generator, critic, clip, preset):
     changes = [
         {},

@@ -183,6 +183,7 @@ def test_a_mixed_batch_matches_single_runs_on_another_aspect(builtin):
     assert all(guidance.reports[0].boxes)
 
 
+@pytest.mark.slow
 def test_self_training_learns_the_late_boxes(builtin, tmp_path):
     prompts = [case.prompt for case in cases(16, 2, seed=3)]
     options = {"steps": 150, "pictures": 16, "num_inference_steps": 10, "guidance_scale": 3}

@@ -29,5 +29,6 @@ def small_copy(source: Path) -> Path:
     if not (file := source.with_suffix(".small.jpg")).exists():
         (image := first_image(source)).thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         with atomic(file) as scratch:
-            flattened(image, "white").save(scratch, "JPEG", quality=92, **image.info)
+            profile = image.info.get("icc_profile")
+            flattened(image, "white").save(scratch, "JPEG", quality=92, icc_profile=profile)
     return file

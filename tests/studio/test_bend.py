@@ -30,8 +30,10 @@ def frames(file):
 
 def test_a_chain_is_saved_and_loaded_as_its_picture(visit, page, remade, tmp_path):
     visit.tab("Bend")
-    for name in ("stained glass", "moss and ferns", "knitted wool"):  # other tests shelve more
-        expect(visit.card("chain", name).locator("img")).to_have_count(1)
+    expect(page.locator("#chain .name")).to_have_text(
+        ["stained glass", "moss and ferns", "knitted wool"]
+    )
+    expect(page.locator("#chain img")).to_have_count(3)
     visit.card("chain", "moss and ferns").click()
     visit.field("bend-strength").fill("0.6")
     visit.done("sheet", "builtin:glass builtin:moss --generator=builtin --strength=0.6")
